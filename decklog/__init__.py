@@ -1,0 +1,1 @@
+"""Kubernetes controllers in Python, with every reconcile recorded and replayable."""

@@ -1,0 +1,131 @@
+"""How kinds, objects and object versions are identified."""
+
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+
+
+class Kind(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
+    """A resource that an API server serves, at one version. The core group is empty."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def is_secret(self) -> bool:
+        return self.plural == "secrets" and not self.group
+
+    def ref(self, namespace: str = "", name: str = "", cluster: str = "") -> "Ref":
+        return Ref(self.group, self.kind, namespace, name, cluster)
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+class Key(NamedTuple):
+    """What one reconcile is for. The namespace of a cluster-scoped object is empty."""
+
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Ref(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An object, or a whole kind when `name` is empty. `cluster` is set for a remote cluster only."""
+
+    group: str
+    kind: str
+    namespace: str = ""
+    name: str = ""
+    cluster: str = ""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+    def __str__(self) -> str:
+        text = f"{self.kind} {self.key}".strip()
+        return f"{text} in {self.cluster}" if self.cluster else text
+
+
+def digest(body: bytes) -> str:
+    """Names content. A resourceVersion cannot: it is reused after etcd is restored."""
+    return hashlib.sha256(body).hexdigest()[:32]
+
+
+class _Identity(msgspec.Struct, rename="camel", gc=False):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Identified(msgspec.Struct, gc=False):
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+
+
+_identify = msgspec.json.Decoder(_Identified).decode
+
+
+class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One version of an object: its JSON as the API server sent it, and its identity."""
+
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    digest: str
+    body: bytes
+
+    @classmethod
+    def of(cls, body: bytes) -> "Item":
+        meta = _identify(body).metadata
+        return cls(meta.namespace, meta.name, meta.uid, meta.resource_version, digest(body), body)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+
+class _PageMeta(msgspec.Struct, rename={"token": "continue", "resource_version": "resourceVersion"}):
+    resource_version: str = ""
+    token: str = ""
+
+
+class Page(msgspec.Struct):
+    """One answer to a list request. `metadata.token` is empty on the last."""
+
+    metadata: _PageMeta
+    items: list[msgspec.Raw] | None = None
+
+    def bodies(self, kind: Kind) -> list[bytes]:
+        """Each object as a get or a watch would return it, so that one version has one digest.
+
+        Lists of built-in kinds leave out each item's kind and apiVersion.
+        """
+        head = msgspec.json.encode({"kind": kind.kind, "apiVersion": kind.api_version})[:-1] + b","
+        bodies = [bytes(raw) for raw in self.items or ()]
+        return [head + body[1:] if body.startswith(b'{"metadata"') else body for body in bodies]
+
+
+parse_page = msgspec.json.Decoder(Page).decode
+
+
+class ApiResource(msgspec.Struct, frozen=True):
+    """What discovery says about a kind. Of a resource's served versions, one is `preferred`."""
+
+    kind: Kind
+    verbs: tuple[str, ...] = ()
+    singular: str = ""
+    short_names: tuple[str, ...] = ()
+    preferred: bool = True

@@ -1,0 +1,49 @@
+"""Takes the values out of Secrets before they can be published or recorded."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+MASK = "[secret]"
+
+# Annotations can hold the data (kubectl's last-applied copy does), so only these fields are kept.
+_PUBLIC_METADATA = (
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "labels",
+    "ownerReferences",
+    "finalizers",
+)
+
+
+def public_secret(secret: dict[str, Any]) -> dict[str, Any]:
+    """A Secret's identity, labels and type."""
+    metadata = secret.get("metadata", {})
+    public: dict[str, Any] = {"kind": "Secret", "apiVersion": "v1"}
+    public["metadata"] = {field: metadata[field] for field in _PUBLIC_METADATA if field in metadata}
+    if "type" in secret:
+        public["type"] = secret["type"]
+    return public
+
+
+def redact_secret(body: bytes) -> bytes:
+    return msgspec.json.encode(public_secret(msgspec.json.decode(body)))
+
+
+def map_secret_values(secret: dict[str, Any], change: Callable[[str, str], str]) -> dict[str, Any]:
+    """A Secret, or a patch for one, with `change(section, value)` applied wherever a value can be."""
+
+    def changed(holder: dict[str, Any], section: str) -> dict[str, Any]:
+        if not isinstance(values := holder.get(section), dict):
+            return {}
+        return {section: {key: value and change(section, str(value)) for key, value in values.items()}}
+
+    result = secret | changed(secret, "data") | changed(secret, "stringData")
+    if isinstance(metadata := secret.get("metadata"), dict):
+        result["metadata"] = metadata | changed(metadata, "annotations")
+    return result

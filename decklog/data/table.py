@@ -1,0 +1,122 @@
+"""The objects of one kind, held as bytes, with indexes that are built on first use."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from functools import cache
+
+import msgspec
+
+from decklog.data.objects import Item, Key
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """A way to find objects. `values` must be a pure function of the item, and must not raise."""
+
+    name: str
+    values: Callable[[Item], Iterable[str]]
+
+
+class _Owner(msgspec.Struct, rename="camel", gc=False):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class _Links(msgspec.Struct, rename="camel", gc=False):
+    labels: dict[str, str] | None = None
+    owner_references: list[_Owner] | None = None
+
+
+class _Linked(msgspec.Struct, gc=False):
+    metadata: _Links
+
+
+_links = msgspec.json.Decoder(_Linked).decode
+
+
+def labels_of(item: Item) -> dict[str, str]:
+    return _links(item.body).metadata.labels or {}
+
+
+def owner_term(group: str, kind: str, name: str) -> str:
+    return f"{group}/{kind}/{name}"
+
+
+def _owner_terms(item: Item) -> list[str]:
+    owners = _links(item.body).metadata.owner_references or ()
+    return [owner_term(owner.api_version.rpartition("/")[0], owner.kind, owner.name) for owner in owners]
+
+
+def owner_names(item: Item, group: str, kind: str) -> list[str]:
+    """The names of the item's owners of one kind, controllers or not."""
+    prefix = owner_term(group, kind, "")
+    return [term.removeprefix(prefix) for term in _owner_terms(item) if term.startswith(prefix)]
+
+
+BY_NAMESPACE = Index("namespace", lambda item: (item.namespace,))
+BY_OWNER = Index("owner", _owner_terms)
+
+
+@cache
+def by_label(label: str) -> Index:
+    def values(item: Item) -> tuple[str, ...]:
+        value = labels_of(item).get(label)
+        return () if value is None else (value,)
+
+    return Index(f"label:{label}", values)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The objects that have every one of these index values. With none, all objects."""
+
+    terms: tuple[tuple[Index, str], ...] = ()
+
+    def __str__(self) -> str:
+        return ",".join(f"{index.name}={value}" for index, value in self.terms)
+
+
+class Table:
+    def __init__(self, items: Iterable[Item] = ()) -> None:
+        self._items: dict[Key, Item] = {item.key: item for item in items}
+        self._indexes: dict[Index, dict[str, set[Key]]] = {}
+
+    @property
+    def items(self) -> Mapping[Key, Item]:
+        return self._items
+
+    def put(self, key: Key, item: Item | None) -> Item | None:
+        """Store the item, or with None remove it. Returns what was there."""
+        old = self._items.get(key)
+        if item is None:
+            self._items.pop(key, None)
+        else:
+            self._items[key] = item
+        for index, entries in self._indexes.items():
+            for value in index.values(old) if old else ():
+                if (keys := entries.get(value)) is not None:
+                    keys.discard(key)
+                    if not keys:
+                        del entries[value]
+            for value in index.values(item) if item else ():
+                entries.setdefault(value, set()).add(key)
+        return old
+
+    def select(self, selection: Selection) -> list[Item]:
+        """The matching items, sorted by namespace and name."""
+        keys: Iterable[Key] = self._items
+        if selection.terms:
+            smallest, *others = sorted(self._matches(selection), key=len)
+            keys = [key for key in smallest if all(key in other for other in others)]
+        return [self._items[key] for key in sorted(keys)]
+
+    def _matches(self, selection: Selection) -> Iterator[Set[Key]]:
+        for index, value in selection.terms:
+            if (entries := self._indexes.get(index)) is None:
+                entries = self._indexes[index] = {}
+                for key, item in self._items.items():
+                    for indexed in index.values(item):
+                        entries.setdefault(indexed, set()).add(key)
+            yield entries.get(value, frozenset())
