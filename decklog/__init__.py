@@ -1,1 +1,77 @@
-"""Kubernetes controllers in Python, with every reconcile recorded and replayable."""
+"""Kubernetes controllers in Python, with every reconcile recorded and replayable.
+
+    widgets = Controller("widgets", Widget, owns=[ConfigMap])
+
+    @widgets.reconciler
+    async def reconcile(widget: Widget, ctx: Context) -> None:
+        await ctx.ensure(ConfigMap(metadata=Metadata(name=widget.metadata.name), data=widget.spec.data))
+        await ctx.set_status(widget, observed_generation=widget.metadata.generation)
+
+This module, `decklog.kinds` and `decklog.testing` are the public API.
+"""
+
+from msgspec import field
+from msgspec.structs import replace
+
+from decklog.api.client import Client
+from decklog.api.context import Context
+from decklog.api.controller import Controller
+from decklog.api.metrics import Counter, Gauge
+from decklog.api.model import Metadata, Model, Object, OwnerReference, Resource, to_data
+from decklog.api.secret import SecretValue
+from decklog.api.selectors import LabelRequirement, LabelSelector
+from decklog.api.status import Condition
+from decklog.api.watches import EVERY, Keys, View
+from decklog.data.objects import ApiResource, Key, Kind
+from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
+from decklog.data.table import Index
+from decklog.errors import (
+    ApiError,
+    Conflict,
+    DecklogError,
+    EffectError,
+    InvalidObject,
+    NotFound,
+    NotOwned,
+    Unreachable,
+    UnusableKubeconfig,
+)
+
+__all__ = [
+    "EVERY",
+    "ApiError",
+    "ApiResource",
+    "Client",
+    "Condition",
+    "Conflict",
+    "Context",
+    "Controller",
+    "Counter",
+    "DecklogError",
+    "EffectError",
+    "Gauge",
+    "Index",
+    "InvalidObject",
+    "Key",
+    "Keys",
+    "Kind",
+    "LabelRequirement",
+    "LabelSelector",
+    "Metadata",
+    "Model",
+    "NotFound",
+    "NotOwned",
+    "Object",
+    "OwnerReference",
+    "QuotaShare",
+    "QuotaSync",
+    "QuotaUsage",
+    "Resource",
+    "SecretValue",
+    "Unreachable",
+    "UnusableKubeconfig",
+    "View",
+    "field",
+    "replace",
+    "to_data",
+]

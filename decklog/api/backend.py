@@ -1,0 +1,85 @@
+"""All that a pass can ask of the world. Live, shadow and replay each implement `Backend`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import urlencode
+
+import msgspec
+
+from decklog.api.secret import SecretValue
+from decklog.data.objects import Item, Key, Kind, Ref
+from decklog.data.records import Op, Write
+from decklog.data.table import Selection
+
+
+class Remote(msgspec.Struct, frozen=True):
+    """Another cluster: what history calls it, and its kubeconfig."""
+
+    name: str
+    kubeconfig: SecretValue
+
+
+class Target(msgspec.Struct, frozen=True):
+    """What an API request addresses."""
+
+    kind: Kind
+    namespace: str = ""
+    name: str = ""
+    remote: Remote | None = None
+    params: tuple[tuple[str, str], ...] = ()
+    metadata_only: bool = False
+
+    @property
+    def ref(self) -> Ref:
+        return self.kind.ref(self.namespace, self.name, self.remote.name if self.remote else "")
+
+    @property
+    def query(self) -> str:
+        """With the ref, this tells one read from another in a recording."""
+        shape = (("as", "metadata"),) if self.metadata_only else ()
+        return urlencode((("version", self.kind.version), *self.params, *shape))
+
+
+@dataclass(frozen=True)
+class Call:
+    """An effect or an observation. `arguments` is `args` as JSON, with handles for Secret values."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    arguments: bytes
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("", "Effect", "", self.function.__name__)
+
+
+class Backend(Protocol):
+    """Serves one pass. Results and errors come back with Secret values already replaced."""
+
+    def get(self, kind: Kind, key: Key) -> Item | None:
+        """From the cache."""
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
+        """From the cache, sorted by key."""
+
+    async def read(self, op: Op, target: Target) -> bytes:
+        """FETCH, PAGE or DISCOVER from an API server. Raises ApiError."""
+
+    async def write(self, write: Write, target: Target, body: bytes) -> bytes:
+        """Send `body`, which is `write.body` unmasked, and return the answer. Raises ApiError."""
+
+    async def call(self, call: Call, write: Write | None) -> bytes:
+        """Run an effect (`write` is given) or an observation; the result as JSON. Raises EffectError."""
+
+    def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
+        """Whether this version is what the server made of the `ensure` that `wish` names."""
+
+    def settle(self, item: Item, wish: str) -> None:
+        """Remember that for later passes."""
+
+    def elapsed(self) -> float:
+        """Seconds since the pass started."""
+
+    def mask(self, text: str) -> str:
+        """The text without the Secret values that this pass has handled."""

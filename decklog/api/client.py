@@ -1,0 +1,188 @@
+"""Requests to one cluster's API server, each of them recorded."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import msgspec
+
+from decklog.api.backend import Remote, Target
+from decklog.api.journal import Journal
+from decklog.api.model import R, Resource, decode, from_json, kind_of, manifest, to_data
+from decklog.data.objects import ApiResource, Item, Kind, parse_page
+from decklog.data.records import Op, Verb
+from decklog.errors import DecklogError, NotFound
+
+PAGE_SIZE = 500  # What kubectl and client-go ask for.
+_DISCOVERY = Kind("", "v1", "Discovery", "", namespaced=False)
+
+
+class Client:
+    """Live reads and writes.
+
+    A method that changes an object takes one that this pass has read, and succeeds only if nobody else
+    has changed it since; otherwise it raises Conflict. The pass's own earlier writes do not count, so
+    one object can be written several times without reading it again.
+    """
+
+    def __init__(self, journal: Journal, remote: Remote | None = None) -> None:
+        self._journal = journal
+        self._remote = remote
+        # Both by (uid, resourceVersion): the versions handed out, and what this pass made of them.
+        self._versions: dict[tuple[str, str], Item] = {}
+        self._successors: dict[tuple[str, str], Item] = {}
+
+    async def fetch(self, model: type[R], name: str, namespace: str = "") -> R | None:
+        """Read one object from the API server; None if it does not exist."""
+        item = await self._fetch(kind_of(model), namespace, name)
+        return self._decode(model, item) if item else None
+
+    async def fetch_all(
+        self,
+        model: type[R],
+        *,
+        namespace: str = "",
+        labels: Mapping[str, str] | None = None,
+        metadata_only: bool = False,
+        page_size: int = PAGE_SIZE,
+    ) -> AsyncIterator[R]:
+        """List from the API server, a page at a time. Raises NotFound if the kind is not served."""
+        kind = kind_of(model)
+        params = [("limit", str(page_size))]
+        if labels:
+            params.append(("labelSelector", ",".join(map(_label_term, sorted(labels.items())))))
+        token = ""
+        while True:
+            asked = (*params, ("continue", token)) if token else tuple(params)
+            target = Target(
+                kind, namespace if kind.namespaced else "", "", self._remote, asked, metadata_only
+            )
+            page = parse_page(await self._journal.read(Op.PAGE, target))
+            for body in page.bodies(kind):
+                yield self._decode(model, Item.of(body))
+            if not (token := page.metadata.token):
+                return
+
+    async def discover(self) -> list[ApiResource]:
+        """Every resource that the cluster serves, once for each version. See `Object.of_kind`."""
+        found = await self._journal.read(Op.DISCOVER, Target(_DISCOVERY, remote=self._remote))
+        return from_json(list[ApiResource], found)
+
+    def raw(self, obj: Resource) -> dict[str, Any]:
+        """All of an object that this pass has read, as JSON data, with the pass's own writes to it."""
+        data: dict[str, Any] = msgspec.json.decode(self._latest(obj).body)
+        return data
+
+    async def create(self, obj: R) -> R:
+        """Create the object as given. Raises Conflict if it exists."""
+        meta = obj.metadata
+        target = self._target(kind_of(type(obj)), meta.namespace, meta.name)
+        return self._decode(type(obj), await self._send(Verb.CREATE, target, manifest(obj), None))
+
+    async def patch(self, obj: R, changes: Mapping[str, Any], *, force: bool = False) -> R:
+        """Send a JSON merge patch, in which None removes a field.
+
+        With `force`, it also applies if others have changed the object, though not if they replaced it.
+        """
+        return await self._patch(obj, to_data(dict(changes)), force=force)
+
+    async def delete(self, obj: Resource, *, force: bool = False) -> None:
+        """Start the object's deletion, and its dependents' in the background. Already gone is fine."""
+        item = self._latest(obj)
+        options = {"propagationPolicy": "Background", "preconditions": _preconditions(item, force)}
+        target = Target(kind_of(type(obj)), item.namespace, item.name, self._remote)
+        try:
+            await self._journal.write(Verb.DELETE, target, options, item)
+        except NotFound:
+            return
+
+    async def set_labels(self, obj: R, labels: Mapping[str, str | None]) -> R:
+        """Set these labels and remove those given as None, unless that is so already."""
+        return await self._set_entries(obj, "labels", labels)
+
+    async def set_annotations(self, obj: R, annotations: Mapping[str, str | None]) -> R:
+        """Set these annotations and remove those given as None, unless that is so already."""
+        return await self._set_entries(obj, "annotations", annotations)
+
+    async def add_finalizer(self, obj: R, finalizer: str) -> R:
+        """Add it, unless it is there or the object is terminating (the server would refuse)."""
+        current = self._decode(type(obj), self._latest(obj))
+        if finalizer in current.metadata.finalizers or current.terminating:
+            return current
+        return await self._patch(obj, {"metadata": {"finalizers": [*current.metadata.finalizers, finalizer]}})
+
+    async def remove_finalizer(self, obj: R, finalizer: str) -> R:
+        """Remove it, if it is there. A terminating object goes with its last finalizer."""
+        current = self._decode(type(obj), self._latest(obj))
+        if finalizer not in current.metadata.finalizers:
+            return current
+        others = [name for name in current.metadata.finalizers if name != finalizer]
+        try:
+            return await self._patch(obj, {"metadata": {"finalizers": others}})
+        except NotFound:
+            return current
+
+    async def _set_entries(self, obj: R, section: str, wanted: Mapping[str, str | None]) -> R:
+        current = self._decode(type(obj), self._latest(obj))
+        entries = getattr(current.metadata, section)
+        changes = {key: value for key, value in wanted.items() if entries.get(key) != value}
+        return await self._patch(obj, {"metadata": {section: changes}}) if changes else current
+
+    async def _fetch(self, kind: Kind, namespace: str, name: str) -> Item | None:
+        if not name:
+            return None
+        try:
+            return Item.of(await self._journal.read(Op.FETCH, self._target(kind, namespace, name)))
+        except NotFound:
+            return None
+
+    def _target(self, kind: Kind, namespace: str, name: str) -> Target:
+        return Target(kind, self._namespace(kind, namespace), name, self._remote)
+
+    def _namespace(self, kind: Kind, namespace: str) -> str:
+        if kind.namespaced and not namespace:
+            raise DecklogError(f"{kind.kind} is namespaced: give a namespace")
+        return namespace if kind.namespaced else ""
+
+    def _decode(self, model: type[R], item: Item) -> R:
+        self._versions[item.uid, item.resource_version] = item
+        return decode(model, item)
+
+    def _latest(self, obj: Resource) -> Item:
+        item = self._versions.get((obj.metadata.uid, obj.metadata.resource_version))
+        if item is None:
+            raise DecklogError(
+                f"this pass has not read {type(obj).__name__} {obj.key} from that cluster: "
+                "use an object that the context returned"
+            )
+        while (successor := self._successors.get((item.uid, item.resource_version))) is not None:
+            item = successor
+        return item
+
+    async def _patch(self, obj: R, data: dict[str, Any], *, force: bool = False, subresource: str = "") -> R:
+        item = await self._patch_item(kind_of(type(obj)), self._latest(obj), data, force, subresource)
+        return self._decode(type(obj), item)
+
+    async def _patch_item(
+        self, kind: Kind, item: Item, data: dict[str, Any], force: bool = False, subresource: str = ""
+    ) -> Item:
+        data = data | {"metadata": data.get("metadata", {}) | _preconditions(item, force)}
+        target = Target(kind, item.namespace, item.name, self._remote)
+        return await self._send(Verb.PATCH, target, data, item, subresource)
+
+    async def _send(
+        self, verb: Verb, target: Target, data: dict[str, Any], before: Item | None, subresource: str = ""
+    ) -> Item:
+        after = Item.of(await self._journal.write(verb, target, data, before, subresource))
+        if before is not None and after.resource_version != before.resource_version:
+            self._successors[before.uid, before.resource_version] = after
+        return after
+
+
+def _preconditions(item: Item, force: bool) -> dict[str, str]:
+    return {"uid": item.uid} if force else {"uid": item.uid, "resourceVersion": item.resource_version}
+
+
+def _label_term(label: tuple[str, str]) -> str:
+    if any(character in ",=!() " for character in "".join(label)):
+        raise DecklogError(f"{label[0]}={label[1]} is not a valid label, so nothing can be selected by it")
+    return "=".join(label)

@@ -1,0 +1,322 @@
+"""A reconciler's only contact with the world."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
+from typing import Any, Generic, TypeVarTuple, get_type_hints, overload
+
+import msgspec
+
+from decklog.api.backend import Call, Remote, Target
+from decklog.api.client import Client
+from decklog.api.controller import Controller, S
+from decklog.api.ensuring import plan
+from decklog.api.journal import Journal
+from decklog.api.metrics import Counter, Gauge, Measurements
+from decklog.api.model import R, Resource, T, from_json, kind_of, manifest, model_fields, to_data
+from decklog.api.secret import SecretValue
+from decklog.api.status import Condition, merge_conditions, merge_raw_conditions, status_patch
+from decklog.api.watches import select
+from decklog.data.objects import Item, Key, Kind, digest
+from decklog.data.quota import QuotaSync
+from decklog.data.records import Trigger, Verb
+from decklog.data.table import Index
+from decklog.errors import ApiError, DecklogError, NotOwned
+
+Args = TypeVarTuple("Args")
+
+_EVENT = Kind("", "v1", "Event", "events")
+_EVENT_MESSAGE_LIMIT = 1024  # What the events.k8s.io API accepts.
+_SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
+
+
+class Context(Client, Generic[S]):
+    """Reads, writes, the clock and the settings of one pass. All of it is recorded.
+
+    A reconciler that uses nothing else can be replayed exactly. Where a namespace is left out, it is
+    the primary object's.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        controller: Controller[Any, S],
+        settings: S,
+        *,
+        id: str,
+        key: Key,
+        triggers: Sequence[Trigger],
+        started: float,
+    ) -> None:
+        super().__init__(journal)
+        self.id = id
+        """What `decklog show` and `decklog replay` call this pass."""
+        self.key = key
+        self.settings = settings
+        self.triggers = triggers
+        self.measurements = Measurements()
+        self.requeue_after: float | None = None
+        self.quota: QuotaSync | None = None
+        self._controller = controller
+        self._started = started
+        self._primary: Resource | None = None
+
+    @cached_property
+    def now(self) -> datetime:
+        """When the pass started, in UTC. It does not move during the pass."""
+        return datetime.fromtimestamp(self._started, UTC)
+
+    @cached_property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A standard logger whose lines name the controller, key and pass."""
+        names = {"controller": self._controller.name, "key": str(self.key), "id": self.id}
+        return logging.LoggerAdapter(logging.getLogger(f"decklog.controller.{self._controller.name}"), names)
+
+    def elapsed(self) -> float:
+        """Seconds since the pass started."""
+        return self._journal.elapsed()
+
+    def only(self, *tags: str) -> bool:
+        """Whether nothing woke this pass but watches with these tags, so that a cheaper one will do."""
+        return bool(self.triggers) and all(trigger.tag in tags for trigger in self.triggers)
+
+    def requeue(self, when: timedelta | datetime) -> None:
+        """Run this key again after a delay, or at a time. The earliest request wins.
+
+        Each pass must ask anew: the next one cancels the timer, unless it is a cheaper one by tag.
+        """
+        delay = max((when - self.now if isinstance(when, datetime) else when).total_seconds(), 0.0)
+        self.requeue_after = delay if self.requeue_after is None else min(delay, self.requeue_after)
+
+    def get(self, model: type[R], name: str, namespace: str = "") -> R | None:
+        """An object from the cache, which already shows this key's own writes; None if there is none."""
+        kind = self._declared(model)
+        item = self._journal.get(kind, Key(self._namespace(kind, namespace), name))
+        return self._decode(model, item) if item else None
+
+    def list(
+        self,
+        model: type[R],
+        *,
+        namespace: str = "",
+        labels: Mapping[str, str] | None = None,
+        owner: Resource | None = None,
+        index: tuple[Index, str] | None = None,
+    ) -> list[R]:
+        """The cached objects that meet every condition, by namespace and name. No namespace means all."""
+        items = self._journal.list(self._declared(model), select(namespace, labels, owner, index))
+        return [self._decode(model, item) for item in items]
+
+    async def ensure(
+        self,
+        obj: R,
+        *,
+        owned: bool = True,
+        exact: Sequence[str] = (),
+        keep: Sequence[str] = (),
+        initial: Sequence[str] = (),
+    ) -> R:
+        """Make the object exist as given, and return it. Nothing is sent when it already does.
+
+        Fields that an earlier `ensure` set and this one leaves out are removed. Fields that others set
+        stay, except under the dotted paths in `exact`; those in `keep` stay even there. The paths in
+        `initial` are set only at creation.
+
+        Unless `owned` is false, the primary object becomes its controller. If another object controls
+        it, it is left alone and NotOwned is raised.
+        """
+        model, kind = type(obj), self._declared(type(obj))
+        if not obj.metadata.name:
+            raise DecklogError(f"ensure needs the {kind.kind}'s name: use ctx.create for generateName")
+        target = self._target(kind, obj.metadata.namespace, obj.metadata.name)
+        desired = self._desired(obj, target, owned)
+        item = self._journal.get(kind, Key(target.namespace, target.name))
+        wish = (desired, exact, keep, initial)
+        if item is None:
+            # No object has version 1, so this creates it or, if the cache was behind, meets a conflict.
+            item = await self._apply(target, desired, {"resourceVersion": "1"}, None)
+        else:
+            live = msgspec.json.decode(item.body)
+            if owned:
+                _refuse_foreign(target, live, desired)
+            manager = self._controller.field_manager
+            steps = plan(desired, live, manager, exact=exact, keep=keep, initial=initial)
+            if not (steps.patch or steps.apply) or self._journal.is_settled(target.ref, item, _name(wish)):
+                return self._decode(model, item)
+            if steps.patch:
+                item = await self._patch_item(kind, item, steps.patch)
+            if steps.apply:
+                version = {"uid": item.uid, "resourceVersion": item.resource_version}
+                item = await self._apply(target, steps.apply, version, item)
+        self._journal.backend.settle(item, _name(wish))
+        return self._decode(model, item)
+
+    async def set_status(self, obj: R, /, *conditions: Condition, **fields: Any) -> R:
+        """Set these entries of `status.conditions` and these status fields, unless they already hold.
+
+        A dict or list replaces the field, a model sets the fields that it declares, and None removes the
+        field. Everything else in the status stays.
+        """
+        item = self._latest(obj)
+        current = _status_of(item.body).status or {}
+        wanted = {_status_field(type(obj), name): value for name, value in fields.items()}
+        if conditions:
+            wanted["conditions"] = merge_raw_conditions(current.get("conditions") or [], conditions, self.now)
+        if not (changes := status_patch(current, wanted)):
+            return self._decode(type(obj), item)
+        return await self._patch(obj, {"status": changes}, subresource="status")
+
+    def conditions(self, existing: Iterable[Condition], *new: Condition) -> Sequence[Condition]:
+        """Merge conditions that live somewhere other than `status.conditions`, as `set_status` would."""
+        return merge_conditions(existing, new, self.now)
+
+    async def emit(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
+        """Create an Event about the object, or refresh the same one. A failure is only recorded.
+
+        The controller needs `controller.allow(Event, "create", "patch")`.
+        """
+        meta, kind = obj.metadata, kind_of(type(obj))
+        message = message[:_EVENT_MESSAGE_LIMIT]
+        name = f"{meta.name[:200].rstrip('.-')}.{digest(f'{meta.uid} {reason} {message}'.encode())[:16]}"
+        target = self._target(_EVENT, meta.namespace or "default", name)
+        involved = {"apiVersion": kind.api_version, "kind": kind.kind, "name": meta.name, "uid": meta.uid}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name, "namespace": target.namespace},
+            "involvedObject": involved | {"namespace": meta.namespace},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": self._journal.backend.mask(message),
+            "source": {"component": self._controller.name},
+            "lastTimestamp": to_data(self.now),
+        }
+        with suppress(ApiError):
+            await self._send(Verb.APPLY, target, event, None)
+
+    def remote(self, kubeconfig: SecretValue, name: str) -> Client:
+        """A client for another cluster, which history calls `name`.
+
+        The kubeconfig must hold its credentials inline; otherwise each call raises UnusableKubeconfig.
+        """
+        return Client(self._journal, Remote(name, kubeconfig))
+
+    @overload
+    async def effect(self, function: Callable[[*Args], Awaitable[T]], /, *args: *Args) -> T: ...
+    @overload
+    async def effect(self, function: Callable[[*Args], T], /, *args: *Args) -> T: ...
+    async def effect(self, function: Callable[[*Args], Any], /, *args: *Args) -> Any:
+        """Call a function that changes something outside Kubernetes, at least once.
+
+        Its arguments and result must fit JSON; the result is rebuilt from its return annotation. It is
+        recorded like a write, and neither replay nor shadow mode runs it. A plain function runs in a
+        thread. Whatever it raises comes back as EffectError.
+        """
+        return from_json(_result_type(function), await self._journal.effect(_call(function, args)))
+
+    @overload
+    async def observe(self, function: Callable[[*Args], Awaitable[T]], /, *args: *Args) -> T: ...
+    @overload
+    async def observe(self, function: Callable[[*Args], T], /, *args: *Args) -> T: ...
+    async def observe(self, function: Callable[[*Args], Any], /, *args: *Args) -> Any:
+        """Like `effect`, for a function that only looks. It is recorded as a read; shadow mode runs it."""
+        return from_json(_result_type(function), await self._journal.observe(_call(function, args)))
+
+    def measure(self, gauge: Gauge, value: float, /, **labels: str) -> None:
+        """Set a series. The series that a pass sets replace all that its key had in that gauge."""
+        self.measurements.gauges.setdefault(gauge, {})[gauge.label_values(labels)] = value
+
+    def clear(self, *gauges: Gauge) -> None:
+        """Remove this key's series from the gauges."""
+        self.measurements.gauges.update({gauge: {} for gauge in gauges})
+
+    def count(self, counter: Counter, amount: float = 1, /, **labels: str) -> None:
+        self.measurements.counts.append((counter, counter.label_values(labels), amount))
+
+    def report(self, quota: QuotaSync) -> None:
+        """Have the recorder keep this state for `decklog quota`. It goes when the primary object does."""
+        self.quota = quota
+
+    def _begin(self) -> Resource | None:
+        self._primary = self.get(self._controller.primary, self.key.name, self.key.namespace)
+        return self._primary
+
+    def _namespace(self, kind: Kind, namespace: str) -> str:
+        return super()._namespace(kind, namespace or self.key.namespace)
+
+    def _declared(self, model: type[Resource]) -> Kind:
+        if (kind := kind_of(model)) not in self._controller.cached:
+            name = model.__name__
+            raise DecklogError(
+                f"controller {self._controller.name} has no cache of {kind}: declare it with "
+                f".owns({name}), .watches({name}, ...) or .reads({name}), or use `await ctx.fetch(...)`"
+            )
+        return kind
+
+    def _desired(self, obj: Resource, target: Target, owned: bool) -> dict[str, Any]:
+        desired = manifest(obj)
+        desired.pop("status", None)
+        metadata = desired["metadata"]
+        for field in _SERVER_METADATA:
+            metadata.pop(field, None)
+        if target.namespace:
+            metadata["namespace"] = target.namespace
+        if owned and self._primary is not None:
+            if self.key.namespace not in ("", target.namespace):
+                raise DecklogError(
+                    f"{self._controller.kind.kind} {self.key} cannot own {target.ref}, which is outside its "
+                    "namespace: pass owned=False, and delete it under a finalizer"
+                )
+            owner = to_data(self._primary.as_owner())
+            others = [ref for ref in metadata.get("ownerReferences", ()) if ref["uid"] != owner["uid"]]
+            metadata["ownerReferences"] = [*others, owner]
+        return desired
+
+    async def _apply(
+        self, target: Target, data: dict[str, Any], version: dict[str, str], before: Item | None
+    ) -> Item:
+        return await self._send(Verb.APPLY, target, data | {"metadata": data["metadata"] | version}, before)
+
+
+def _name(wish: object) -> str:
+    return digest(msgspec.json.encode(wish, order="deterministic"))
+
+
+def _refuse_foreign(target: Target, live: dict[str, Any], desired: dict[str, Any]) -> None:
+    ours = desired["metadata"]["ownerReferences"][-1]
+    for owner in live["metadata"].get("ownerReferences") or ():
+        # An owner of our kind and name but another uid is a deleted namesake, which gives way.
+        if owner.get("controller") and (owner["kind"], owner["name"]) != (ours["kind"], ours["name"]):
+            raise NotOwned(
+                f"{target.ref} is controlled by {owner['kind']} {owner['name']}: rename one of them"
+            )
+
+
+class _WithStatus(msgspec.Struct):
+    status: dict[str, Any] | None = None
+
+
+_status_of = msgspec.json.Decoder(_WithStatus).decode
+
+
+@cache
+def _status_field(model: type[Resource], name: str) -> str:
+    """The JSON name of a status field. A modelled status must declare it, which catches typing mistakes."""
+    declared = get_type_hints(model).get("status")
+    for status in getattr(declared, "__args__", (declared,)):
+        if isinstance(status, type) and issubclass(status, msgspec.Struct):
+            if name not in (names := {field: json_name for field, json_name, _ in model_fields(status)}):
+                raise DecklogError(f"{status.__name__} has no field {name}: it has {', '.join(names)}")
+            return names[name]
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+def _call(function: Callable[..., Any], args: tuple[Any, ...]) -> Call:
+    return Call(function, args, msgspec.json.encode(to_data(args), order="deterministic"))
+
+
+def _result_type(function: Callable[..., Any]) -> Any:
+    return get_type_hints(function).get("return", Any)

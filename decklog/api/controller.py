@@ -1,0 +1,219 @@
+"""What a controller declares: its kinds, triggers, permissions, metrics and reconciler."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
+
+from decklog.api.metrics import Counter, Gauge, Metric
+from decklog.api.model import R, Resource, decode, kind_of
+from decklog.api.settings import NoSettings, load_settings
+from decklog.api.watches import EVERY, Every, Keys, View, Watch
+from decklog.data.objects import Item, Key, Kind
+from decklog.data.table import Index, owner_names
+from decklog.errors import DecklogError
+
+if TYPE_CHECKING:
+    from decklog.api.context import Context
+
+P = TypeVar("P", bound=Resource)
+S = TypeVar("S", default=NoSettings)
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,53}[a-z0-9])?")
+READ_VERBS = ("get", "list", "watch")
+
+
+@dataclass(frozen=True)
+class Permission:
+    """An RBAC rule. `namespace` takes the settings, and confines the rule to the namespace it returns."""
+
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    names: tuple[str, ...] = ()
+    namespace: Callable[[Any], str] | None = None
+
+
+class Controller(Generic[P, S]):
+    """A reconciler for one primary kind, and everything that should make it run.
+
+    Any change to a primary object runs it, unless `on` or `when` narrow that as for `watches`.
+    A change that a pass makes itself does not run the same key again.
+
+    `verbs` are the controller's rights on the primary kind, beyond reading it and patching its status.
+    Each worker runs up to `concurrency` passes at a time, each for at most `timeout`. A failed key is
+    retried after a delay that doubles up to `max_backoff`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        primary: type[P],
+        *,
+        owns: Sequence[type[Resource]] = (),
+        settings: type[S] = NoSettings,  # type: ignore[assignment]
+        on: Sequence[str] = (),
+        when: Callable[[P, P], bool] | None = None,
+        verbs: Sequence[str] = ("patch",),
+        concurrency: int | Callable[[S], int] = 32,
+        timeout: timedelta = timedelta(minutes=2),
+        max_backoff: timedelta = timedelta(minutes=5),
+    ) -> None:
+        if not _NAME.fullmatch(name):
+            raise DecklogError(
+                f"{name!r} cannot name a controller: use up to 55 of a-z, 0-9 and inner dashes"
+            )
+        self.name = name
+        self.primary = primary
+        self.kind = kind_of(primary)
+        self.settings = settings
+        self.timeout = timeout
+        self.max_backoff = max_backoff
+        self.source = ""
+        """How `--controller` named it."""
+        self.cached: dict[Kind, bool] = {}
+        """Each kind that passes may read from the cache, and whether its CRD may be missing."""
+        self.models: dict[Kind, type[Resource]] = {}
+        self.rules: dict[Kind, list[Watch]] = {}
+        self.permissions: list[Permission] = []
+        self.metrics: list[Metric] = []
+        self.starters: list[Callable[[S], None]] = []
+        self._concurrency = concurrency
+        self._reconcile: Callable[[P, Context[S]], Awaitable[None]] | None = None
+        self._watch(Watch(primary, lambda item, _: (item.key,), tuple(on), when), optional=False)
+        self.allow(primary, *verbs)
+        if "status" in primary.__struct_fields__:
+            self.allow(primary, "patch", subresource="status")
+        for model in owns:
+            self.owns(model)
+
+    def reconciler(
+        self, function: Callable[[P, "Context[S]"], Awaitable[None]]
+    ) -> Callable[[P, "Context[S]"], Awaitable[None]]:
+        """Decorates the coroutine function that is called with a primary object and a context.
+
+        It is not called for an object that is gone: hold a finalizer to clean up. If it returns, the key
+        rests until its next trigger or `ctx.requeue`. If it raises, the key is retried with backoff.
+        """
+        if not inspect.iscoroutinefunction(function):
+            raise DecklogError(f"the reconciler of {self.name} must be declared with `async def`")
+        self._reconcile = function
+        return function
+
+    def on_start(self, function: Callable[[S], None]) -> Callable[[S], None]:
+        """Decorates a function that a worker calls once with the settings. DecklogError stops the worker."""
+        self.starters.append(function)
+        return function
+
+    def reads(self, model: type[Resource], *, optional: bool = False) -> None:
+        """Cache a kind for `ctx.get` and `ctx.list`. An `optional` kind is empty until its CRD exists."""
+        kind = kind_of(model)
+        self.cached[kind] = optional and self.cached.get(kind, True)
+        self.models.setdefault(kind, model)
+        self.allow(model, *READ_VERBS)
+
+    def owns(
+        self,
+        model: type[Resource],
+        *,
+        on: Sequence[str] = (),
+        tag: str = "",
+        optional: bool = False,
+        verbs: Sequence[str] = ("create", "patch", "delete"),
+        namespace: Callable[[S], str] | None = None,
+    ) -> None:
+        """Cache a kind, wake the primary objects that own a changed one, and ask for `verbs` on it."""
+        group, kind, namespaced = self.kind.group, self.kind.kind, self.kind.namespaced
+
+        def owners(item: Item, _: View) -> Keys:
+            return [
+                Key(item.namespace if namespaced else "", name) for name in owner_names(item, group, kind)
+            ]
+
+        self._watch(Watch(model, owners, tuple(on), None, tag), optional)
+        self.allow(model, *verbs, namespace=namespace)
+        # Admission asks for this before it lets an owner reference block the owner's deletion.
+        self.allow(self.primary, "update", subresource="finalizers")
+
+    def watches(
+        self,
+        model: type[R],
+        keys: Callable[[R, View], Keys] | Every,
+        *,
+        on: Sequence[str] = (),
+        when: Callable[[R, R], bool] | None = None,
+        tag: str = "",
+        optional: bool = False,
+    ) -> None:
+        """Cache a kind, and wake `keys(obj, view)` for both the old and the new version of a changed one.
+
+        An update counts only if one of the dotted JSON paths in `on` differs, and `when(old, new)` holds.
+        Creations and deletions always count. `ctx.only(tag)` tells a pass that nothing else woke it.
+        If `keys` or `when` raises, every key wakes.
+        """
+
+        def mapped(item: Item, view: View) -> Keys:
+            return EVERY if keys is EVERY else keys(decode(model, item), view)
+
+        self._watch(Watch(model, mapped, tuple(on), when, tag), optional)
+
+    def index(self, model: type[R], name: str, values: Callable[[R], Iterable[str]]) -> Index:
+        """Declare an index for `ctx.list(model, index=(the_index, value))`.
+
+        An object for which `values` raises, or that does not fit the model, is under no value.
+        """
+
+        def indexed(item: Item) -> list[str]:
+            try:
+                return list(values(decode(model, item)))
+            except Exception:
+                return []
+
+        return Index(name, indexed)
+
+    def allow(
+        self,
+        resource: type[Resource] | str,
+        *verbs: str,
+        subresource: str = "",
+        names: Sequence[str] = (),
+        namespace: Callable[[S], str] | None = None,
+    ) -> None:
+        """Add a rule to what `decklog manifests` prints. `resource` is a model, `plural.group` or `*.*`."""
+        plural, _, group = (resource if isinstance(resource, str) else str(kind_of(resource))).partition(".")
+        path = f"{plural}/{subresource}" if subresource else plural
+        if verbs:
+            self.permissions.append(Permission(group, path, verbs, tuple(names), namespace))
+
+    def gauge(self, name: str, help: str, labels: Sequence[str] = (), *, shared: bool = False) -> Gauge:
+        self.metrics.append(gauge := Gauge(name, help, tuple(labels), shared))
+        return gauge
+
+    def counter(self, name: str, help: str, labels: Sequence[str] = ()) -> Counter:
+        self.metrics.append(counter := Counter(name, help, tuple(labels)))
+        return counter
+
+    @property
+    def reconcile(self) -> Callable[[P, "Context[S]"], Awaitable[None]]:
+        if self._reconcile is None:
+            raise DecklogError(f"controller {self.name} has no reconciler: decorate one with `.reconciler`")
+        return self._reconcile
+
+    @property
+    def field_manager(self) -> str:
+        return f"decklog-{self.name}"
+
+    def load_settings(self, environment: Mapping[str, str]) -> S:
+        return load_settings(self.name, self.settings, environment)
+
+    def concurrency(self, settings: S) -> int:
+        return self._concurrency if isinstance(self._concurrency, int) else self._concurrency(settings)
+
+    def _watch(self, watch: Watch, optional: bool) -> None:
+        self.reads(watch.model, optional=optional)
+        self.rules.setdefault(kind_of(watch.model), []).append(watch)

@@ -1,0 +1,135 @@
+"""Writes down each exchange between a pass and its back end. Replay needs nothing else."""
+
+import time
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+import msgspec
+
+from decklog.api.backend import Backend, Call, Target
+from decklog.api.secret import HANDLE_PREFIX
+from decklog.data.objects import Item, Key, Kind, Ref, digest
+from decklog.data.records import Failure, Op, Read, Verb, Write, pack_digests
+from decklog.data.redaction import MASK, map_secret_values
+from decklog.data.table import Selection
+from decklog.errors import ApiError, DecklogError, EffectError, Interrupted
+
+_encode = msgspec.json.Encoder().encode
+_HANDLE = HANDLE_PREFIX.encode()
+
+
+def _masked(section: str, value: str) -> str:
+    return value if value.startswith(HANDLE_PREFIX) else MASK
+
+
+class Journal:
+    """Cached reads repeat their answer until the pass itself writes to that object or kind."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.reads: list[Read] = []
+        self.writes: list[Write] = []
+        self.objects: dict[str, bytes] = {}
+        """Content that did not come from the cache."""
+        self.cached: dict[str, bytes] = {}
+        self.closed = False
+        self._gets: dict[tuple[Kind, Key], Item | None] = {}
+        self._lists: dict[Kind, dict[Selection, Sequence[Item]]] = {}
+        self._finished = 0
+
+    def keep(self, content: bytes) -> str:
+        name = digest(content)
+        if name not in self.cached:
+            self.objects[name] = content
+        return name
+
+    def get(self, kind: Kind, key: Key) -> Item | None:
+        if (kind, key) not in self._gets:
+            item = self._gets[kind, key] = self.backend.get(kind, key)
+            self.reads.append(Read(Op.GET, kind.ref(*key), "", item.digest if item else ""))
+            if item:
+                self.cached[item.digest] = item.body
+        return self._gets[kind, key]
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
+        lists = self._lists.setdefault(kind, {})
+        if (items := lists.get(selection)) is None:
+            items = lists[selection] = self.backend.list(kind, selection)
+            self.cached.update((item.digest, item.body) for item in items)
+            members = self.keep(pack_digests([item.digest for item in items]))
+            self.reads.append(Read(Op.LIST, kind.ref(), str(selection), members))
+        return items
+
+    def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
+        if settled := self.backend.is_settled(ref, item, wish):
+            self.reads.append(Read(Op.SETTLED, ref, wish))
+        return settled
+
+    def elapsed(self) -> float:
+        seconds = self.backend.elapsed()
+        self.reads.append(Read(Op.ELAPSED, Ref("", "Clock"), "", self.keep(_encode(seconds))))
+        return seconds
+
+    async def read(self, op: Op, target: Target) -> bytes:
+        return await self._read(op, target.ref, target.query, self.backend.read(op, target))
+
+    async def observe(self, call: Call) -> bytes:
+        arguments = self.backend.mask(call.arguments.decode())
+        return await self._read(Op.OBSERVE, call.ref, arguments, self.backend.call(call, None))
+
+    async def effect(self, call: Call) -> bytes:
+        arguments = self.backend.mask(call.arguments.decode()).encode()
+        write = self._begin(Verb.EFFECT, call.ref, "", arguments, None)
+        return await self._write(write, self.backend.call(call, write))
+
+    async def write(
+        self, verb: Verb, target: Target, data: dict[str, Any], before: Item | None, subresource: str = ""
+    ) -> bytes:
+        recorded = body = _encode(data)
+        if target.kind.is_secret:
+            recorded = _encode(map_secret_values(data, _masked))
+        elif _HANDLE in body and _HANDLE in _encode([data.get("data"), data.get("spec")]):
+            raise DecklogError(
+                f"a SecretValue cannot be written to {target.ref}, where it would be public: "
+                "refer to its Secret instead"
+            )
+        write = self._begin(verb, target.ref, subresource, recorded, before)
+        try:
+            return await self._write(write, self.backend.write(write, target, body))
+        finally:
+            if target.remote is None:
+                self._gets.pop((target.kind, write.ref.key), None)
+                self._lists.pop(target.kind, None)
+
+    def _begin(self, verb: Verb, ref: Ref, subresource: str, body: bytes, before: Item | None) -> Write:
+        if self.closed:
+            raise Interrupted("the pass has ended: await every task that a reconciler starts")
+        version = ""
+        if before is not None:
+            version = before.digest if before.digest in self.cached else self.keep(before.body)
+        write = Write(len(self.writes), verb, ref, subresource, body, time.time(), version)
+        self.writes.append(write)
+        return write
+
+    def _next(self) -> int:
+        self._finished += 1
+        return self._finished
+
+    async def _read(self, op: Op, ref: Ref, query: str, answer: Awaitable[bytes]) -> bytes:
+        try:
+            result = await answer
+        except (ApiError, EffectError) as error:
+            self.reads.append(Read(op, ref, query, "", Failure.of(error), self._next()))
+            raise
+        self.reads.append(Read(op, ref, query, self.keep(result), None, self._next()))
+        return result
+
+    async def _write(self, write: Write, answer: Awaitable[bytes]) -> bytes:
+        replace = msgspec.structs.replace
+        try:
+            result = await answer
+        except (ApiError, EffectError) as error:
+            self.writes[write.sequence] = replace(write, failure=Failure.of(error), order=self._next())
+            raise
+        self.writes[write.sequence] = replace(write, after=self.keep(result), order=self._next())
+        return result

@@ -1,0 +1,105 @@
+"""Conditions, and the smallest patch that brings a status to what a reconciler wants."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from decklog.api.model import Model, model_fields, to_data
+
+
+class Condition(Model):
+    type: str
+    status: str = "Unknown"
+    reason: str | None = None
+    message: str | None = None
+    observed_generation: int | None = None
+    last_transition_time: datetime | None = None
+
+    @classmethod
+    def of(
+        cls, type: str, holds: bool | None, reason: str, message: str = "", *, generation: int | None = None
+    ) -> "Condition":
+        """`holds` is True, False, or None for Unknown."""
+        status = "Unknown" if holds is None else str(holds)
+        return cls(type=type, status=status, reason=reason, message=message, observed_generation=generation)
+
+
+def stamp(condition: Condition, previous: Condition | None, now: datetime) -> Condition:
+    """The condition with its lastTransitionTime, which moves only when its status does."""
+    kept = previous.last_transition_time if previous and previous.status == condition.status else None
+    return msgspec.structs.replace(condition, last_transition_time=kept or now)
+
+
+def merge_conditions(
+    existing: Iterable[Condition], new: Iterable[Condition], now: datetime
+) -> list[Condition]:
+    """Each new condition replaces the one of its type, in place, or is appended."""
+    merged = {condition.type: condition for condition in existing}
+    for condition in new:
+        merged[condition.type] = stamp(condition, merged.get(condition.type), now)
+    return list(merged.values())
+
+
+def merge_raw_conditions(existing: list[Any], new: Iterable[Condition], now: datetime) -> list[Any]:
+    """`merge_conditions` on JSON data, so that other controllers' conditions keep every field."""
+    merged = {entry.get("type"): entry for entry in existing}
+    for condition in new:
+        entry = merged.get(condition.type)
+        stamped = stamp(condition, msgspec.convert(entry, Condition) if entry else None, now)
+        merged[condition.type] = _overlay(entry, stamped)
+    return list(merged.values())
+
+
+def _overlay(current: Any, wanted: Any) -> Any:
+    """`wanted` as data, keeping what its models do not know of `current`."""
+    if isinstance(wanted, msgspec.Struct) and isinstance(current, dict):
+        data = to_data(wanted)
+        result = dict(current)
+        for name, json_name, omit_empty in model_fields(type(wanted)):
+            value = getattr(wanted, name)
+            if json_name in data or (omit_empty and value is not None and json_name in current):
+                result[json_name] = _overlay(current.get(json_name), value)
+            else:
+                result.pop(json_name, None)
+        return result
+    if isinstance(wanted, list | tuple) and isinstance(current, list) and len(wanted) == len(current):
+        # A list's entries have no identity here, so unknown fields stay only on entries that are unchanged.
+        kept = [_same(old, _overlay(old, new)) for old, new in zip(current, wanted, strict=True)]
+        return [old if same else to_data(new) for old, new, same in zip(current, wanted, kept, strict=True)]
+    return to_data(wanted)
+
+
+def _same(current: Any, wanted: Any) -> bool:
+    """Equal, if an empty list or map counts as an absent one."""
+    if current == wanted:
+        return True
+    if isinstance(current, dict) and isinstance(wanted, dict):
+        return all(_same(current.get(key), wanted.get(key)) for key in current.keys() | wanted.keys())
+    if isinstance(current, list) and isinstance(wanted, list):
+        return len(current) == len(wanted) and all(map(_same, current, wanted))
+    if isinstance(current or wanted, dict) and None in (current, wanted):
+        return _same(current or {}, wanted or {})
+    return current in (None, []) and wanted in (None, [])
+
+
+def merge_patch(current: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """The JSON merge patch (RFC 7386) that turns one object into another."""
+    patch: dict[str, Any] = {key: None for key in current if key not in wanted}
+    for key, value in wanted.items():
+        if (old := current.get(key)) != value:
+            both_maps = isinstance(old, dict) and isinstance(value, dict)
+            patch[key] = merge_patch(current[key], value) if both_maps else value
+    return patch
+
+
+def status_patch(current: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """The merge patch that sets these status fields; empty when they already hold.
+
+    A dict or list replaces the field's whole value, a model sets the fields that it declares, and None
+    removes the field.
+    """
+    before = {name: current[name] for name in fields if name in current}
+    after = {name: _overlay(current.get(name), value) for name, value in fields.items()}
+    return {} if _same(before, after) else merge_patch(before, after)

@@ -1,0 +1,1 @@
+"""The watcher: it lists and watches the API server, and publishes to EVENTS."""

@@ -1,0 +1,1 @@
+"""Workers: they follow EVENTS, share out keys through leases, and run reconcilers."""

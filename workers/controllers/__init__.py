@@ -1,0 +1,1 @@
+"""The bundled controllers. They import only the public API."""
