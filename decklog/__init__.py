@@ -18,6 +18,7 @@ from decklog.api.context import Context
 from decklog.api.controller import Controller
 from decklog.api.metrics import Counter, Gauge
 from decklog.api.model import Metadata, Model, Object, OwnerReference, Resource, to_data
+from decklog.api.quantity import Quantity
 from decklog.api.secret import SecretValue
 from decklog.api.selectors import LabelRequirement, LabelSelector
 from decklog.api.status import Condition
@@ -31,6 +32,7 @@ from decklog.errors import (
     DecklogError,
     EffectError,
     InvalidObject,
+    InvalidQuantity,
     NotFound,
     NotOwned,
     Unreachable,
@@ -52,6 +54,7 @@ __all__ = [
     "Gauge",
     "Index",
     "InvalidObject",
+    "InvalidQuantity",
     "Key",
     "Keys",
     "Kind",
@@ -63,6 +66,7 @@ __all__ = [
     "NotOwned",
     "Object",
     "OwnerReference",
+    "Quantity",
     "QuotaShare",
     "QuotaSync",
     "QuotaUsage",

@@ -55,3 +55,7 @@ def api_error(message: str, code: int, reason: str) -> ApiError:
     if reason == UnusableKubeconfig.__name__:
         return UnusableKubeconfig(message, code, reason)
     return {0: Unreachable, 404: NotFound, 409: Conflict}.get(code, ApiError)(message, code, reason)
+
+
+class InvalidQuantity(DecklogError, ValueError):
+    """Text that Kubernetes would not accept as a resource quantity."""
