@@ -10,10 +10,11 @@
 This module, `decklog.kinds` and `decklog.testing` are the public API.
 """
 
-from msgspec import field
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from decklog.api.client import Client
+from decklog.api.columns import column
 from decklog.api.context import Context
 from decklog.api.controller import Controller
 from decklog.api.metrics import Counter, Gauge
@@ -60,6 +61,7 @@ __all__ = [
     "Kind",
     "LabelRequirement",
     "LabelSelector",
+    "Meta",
     "Metadata",
     "Model",
     "NotFound",
@@ -75,6 +77,7 @@ __all__ = [
     "Unreachable",
     "UnusableKubeconfig",
     "View",
+    "column",
     "field",
     "replace",
     "to_data",

@@ -37,6 +37,8 @@ class Permission:
     verbs: tuple[str, ...]
     names: tuple[str, ...] = ()
     namespace: Callable[[Any], str] | None = None
+    namespaced: bool = False
+    """Whether the resource is known to live in namespaces."""
 
 
 class Controller(Generic[P, S]):
@@ -187,8 +189,9 @@ class Controller(Generic[P, S]):
         """Add a rule to what `decklog manifests` prints. `resource` is a model, `plural.group` or `*.*`."""
         plural, _, group = (resource if isinstance(resource, str) else str(kind_of(resource))).partition(".")
         path = f"{plural}/{subresource}" if subresource else plural
+        namespaced = not isinstance(resource, str) and kind_of(resource).namespaced
         if verbs:
-            self.permissions.append(Permission(group, path, verbs, tuple(names), namespace))
+            self.permissions.append(Permission(group, path, verbs, tuple(names), namespace, namespaced))
 
     def gauge(self, name: str, help: str, labels: Sequence[str] = (), *, shared: bool = False) -> Gauge:
         self.metrics.append(gauge := Gauge(name, help, tuple(labels), shared))

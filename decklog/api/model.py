@@ -34,12 +34,14 @@ class _ModelType(msgspec.StructMeta):
         kind: str | None = None,
         plural: str | None = None,
         namespaced: bool = True,
+        crd: bool = False,
         **options: Any,
     ) -> Any:
         if api is not None:
             group, _, version = api.rpartition("/")
             kind = kind or name
             namespace["__kind__"] = Kind(group, version, kind, plural or _plural(kind), namespaced)
+            namespace["__crd__"] = crd
         options.setdefault("kw_only", True)
         return super().__new__(cls, name, bases, namespace, **options)
 
@@ -49,7 +51,14 @@ if TYPE_CHECKING:
     @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(msgspec.field,))
     class _Struct(msgspec.Struct, frozen=True):
         def __init_subclass__(
-            cls, *, api: str = "", kind: str = "", plural: str = "", namespaced: bool = True, **options: Any
+            cls,
+            *,
+            api: str = "",
+            kind: str = "",
+            plural: str = "",
+            namespaced: bool = True,
+            crd: bool = False,
+            **options: Any,
         ) -> None: ...
 
 else:
@@ -94,9 +103,12 @@ class Resource(Model):
 
     class Widget(Resource, api="example.com/v1"):  # also: plural=, namespaced=
         spec: WidgetSpec
+
+    `crd=True` says that the kind is yours and the model complete, so `decklog manifests` prints its CRD.
     """
 
     __kind__: ClassVar[Kind]
+    __crd__: ClassVar[bool] = False
 
     metadata: Metadata
 

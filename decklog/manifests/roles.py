@@ -1,0 +1,109 @@
+"""A ServiceAccount, and the least RBAC that lets it run some controllers."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from decklog.api.controller import Controller, Permission
+
+_RBAC = "rbac.authorization.k8s.io"
+_EVERYWHERE = ""
+
+
+class _Grant(NamedTuple):
+    namespace: str
+    group: str
+    resource: str
+    verb: str
+    name: str = ""
+
+    def covers(self, other: "_Grant") -> bool:
+        wildcards = (_EVERYWHERE, "*", "*", "*", "")
+        return all(
+            mine in (theirs, every) for mine, theirs, every in zip(self, other, wildcards, strict=True)
+        )
+
+
+# Every part tells clusters apart by this Namespace's uid.
+_IDENTITY = _Grant(_EVERYWHERE, "", "namespaces", "get", "kube-system")
+
+
+def rbac(
+    controllers_with_settings: Sequence[tuple[Controller[Any, Any], Any]],
+    *,
+    name: str,
+    namespace: str,
+    watcher_only: bool = False,
+    watch_namespaces: Sequence[str] = (),
+) -> list[dict[str, Any]]:
+    """The ServiceAccount `namespace/name`, then each role followed by its binding.
+
+    `watcher_only` grants only listing and watching the cached kinds. `watch_namespaces` confines the
+    rights on namespaced kinds to those namespaces, unless a rule names its own.
+    """
+    grants = {_IDENTITY}
+    for controller, settings in controllers_with_settings:
+        for permission in _watching(controller) if watcher_only else controller.permissions:
+            grants.update(
+                _Grant(place, permission.group, permission.resource, verb, only)
+                for place in _places(permission, controller, settings, watch_namespaces)
+                for verb in permission.verbs
+                for only in permission.names or ("",)
+            )
+    needed: dict[str, list[_Grant]] = defaultdict(list)
+    for grant in sorted(grants):
+        if not any(other != grant and other.covers(grant) for other in grants):
+            needed[grant.namespace].append(grant)
+    account = {"name": name, "namespace": namespace}
+    manifests: list[dict[str, Any]] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}]
+    for place, granted in needed.items():
+        manifests += _role_and_binding(place, _rules(granted), account)
+    return manifests
+
+
+def _watching(controller: Controller[Any, Any]) -> Iterator[Permission]:
+    for kind in controller.cached:
+        yield Permission(kind.group, kind.plural, ("list", "watch"), namespaced=kind.namespaced)
+
+
+def _places(
+    permission: Permission, controller: Controller[Any, Any], settings: Any, watched: Sequence[str]
+) -> Sequence[str]:
+    if permission.namespace is not None and (place := permission.namespace(settings)):
+        return [place]
+    if not (watched and permission.namespaced):
+        return [_EVERYWHERE]
+    if permission.resource == "events" and not controller.kind.namespaced:
+        return [*watched, "default"]  # Where Events about cluster-scoped objects go.
+    return watched
+
+
+def _rules(grants: Sequence[_Grant]) -> list[dict[str, list[str]]]:
+    """One rule for the resources of a group that have the same verbs and name."""
+    verbs: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for grant in grants:
+        verbs[grant.group, grant.resource, grant.name].append(grant.verb)
+    resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for (group, resource, name), allowed in verbs.items():
+        resources[group, name, tuple(allowed)].append(resource)
+    return [
+        {"apiGroups": [group], "resources": listed, "verbs": list(allowed)}
+        | ({"resourceNames": [name]} if name else {})
+        for (group, name, allowed), listed in resources.items()
+    ]
+
+
+def _role_and_binding(place: str, rules: list[Any], account: dict[str, str]) -> list[dict[str, Any]]:
+    # The account's full name keeps these from replacing a built-in role, or another installation's.
+    name = f"decklog:{account['namespace']}:{account['name']}"
+    kind = "Role" if place else "ClusterRole"
+
+    def manifest(kind: str, **fields: Any) -> dict[str, Any]:
+        metadata = {"name": name} | ({"namespace": place} if place else {})
+        return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, **fields}
+
+    role = {"apiGroup": _RBAC, "kind": kind, "name": name}
+    return [
+        manifest(kind, rules=rules),
+        manifest(f"{kind}Binding", roleRef=role, subjects=[{"kind": "ServiceAccount", **account}]),
+    ]

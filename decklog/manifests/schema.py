@@ -1,0 +1,187 @@
+"""Turns a model into a structural OpenAPI schema, the subset that a CRD may hold.
+
+An object that the schema accepts should fit the model, so that the API server refuses a bad object
+before a reconciler meets it. msgspec's own JSON Schema will not do: it has references and unions.
+"""
+
+import inspect
+from typing import Any, NoReturn
+
+import msgspec
+import msgspec.inspect as types
+
+from decklog.api.columns import Column
+from decklog.api.model import Metadata, Resource, to_data
+from decklog.api.status import Condition
+from decklog.errors import DecklogError
+
+Schema = dict[str, Any]
+
+KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
+_SCALARS: dict[type[types.Type], Schema] = {
+    types.BoolType: {"type": "boolean"},
+    types.IntType: {"type": "integer"},
+    types.FloatType: {"type": "number"},
+    types.StrType: {"type": "string"},
+    types.BytesType: {"type": "string", "format": "byte"},
+    types.DateTimeType: {"type": "string", "format": "date-time"},
+    types.DateType: {"type": "string", "format": "date"},
+    types.UUIDType: {"type": "string", "format": "uuid"},
+}
+_SCALAR_NAMES = ("boolean", "integer", "number", "string")
+_LIMITS = {"ge": "minimum", "gt": "minimum", "le": "maximum", "lt": "maximum", "multiple_of": "multipleOf"}
+_STRICT_LIMITS = {"gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+_COUNTED = {"string": "Length", "array": "Items", "object": "Properties"}
+
+
+class ModelSchema:
+    """The `schema` and printer `columns` of a model. Raises DecklogError for what a CRD cannot express."""
+
+    def __init__(self, model: type[Resource]) -> None:
+        self.columns: list[Schema] = []
+        self._model = model
+        self._enclosing: list[type] = []
+        try:
+            self.schema = self._schema(types.type_info(model), "")
+        except (TypeError, NameError) as error:
+            raise DecklogError(f"{model.__name__} cannot become a CRD: {error}") from None
+
+    def _refuse(self, path: str, problem: str) -> NoReturn:
+        raise DecklogError(f"{self._model.__name__}{path} cannot be part of a CRD: {problem}")
+
+    def _schema(self, wanted: types.Type, path: str) -> Schema:
+        match wanted:
+            case types.Metadata():
+                return self._annotated(wanted, path)
+            case types.AnyType() | types.RawType():
+                return KEEP_UNKNOWN | {"nullable": True}
+            case types.UnionType():
+                return self._union(wanted, path)
+            case types.LiteralType():
+                return self._choice(list(wanted.values), path)
+            case types.EnumType():
+                return self._choice([member.value for member in wanted.cls], path)
+            case types.StructType(array_like=False) | types.TypedDictType() | types.DataclassType():
+                return self._object(wanted, path)
+            case types.CollectionType():
+                schema = self._array(wanted, path)
+            case types.DictType():
+                schema = self._map(wanted, path)
+            case _ if type(wanted) in _SCALARS:
+                schema = dict(_SCALARS[type(wanted)])
+            case _:
+                name = getattr(wanted, "cls", type(wanted)).__name__.removesuffix("Type")
+                self._refuse(path, f"Kubernetes has no type for {name}; use a str, number, list or Model")
+        return schema | _constraints(wanted, schema["type"])
+
+    def _annotated(self, wanted: types.Metadata, path: str) -> Schema:
+        schema = self._schema(wanted.type, path) | (wanted.extra_json_schema or {})
+        if examples := schema.pop("examples", None):
+            schema["example"] = to_data(examples[0])
+        self.columns += [
+            self._column(extra, schema, path)
+            for extra in (wanted.extra or {}).values()
+            if isinstance(extra, Column)
+        ]
+        return schema
+
+    def _column(self, column: Column, schema: Schema, path: str) -> Schema:
+        shown = "date" if schema.get("format") == "date-time" else schema.get("type")
+        if column.condition:
+            if not {"type", "status"} <= schema.get("items", {}).get("properties", {}).keys():
+                self._refuse(path, f"column {column.name} names a condition, so put it on a list[Condition]")
+            path += f'[?(@.type=="{column.condition}")].status'
+        return {
+            "name": column.name,
+            "type": shown if shown in (*_SCALAR_NAMES, "date") else "string",
+            "jsonPath": path,
+            "priority": int(column.wide),
+        }
+
+    def _union(self, wanted: types.UnionType, path: str) -> Schema:
+        choices = [self._schema(one, path) for one in wanted.types if not isinstance(one, types.NoneType)]
+        names = sorted(choice.get("type", "") for choice in choices)
+        if len(choices) == 1:
+            schema = choices[0]
+        elif names == ["integer", "string"]:
+            schema = choices[0] | choices[1] | {"x-kubernetes-int-or-string": True}
+            del schema["type"]
+            if "enum" in schema:
+                self._refuse(path, "a field of int | str cannot also list its values; use plain int | str")
+        elif names == ["integer", "number"]:
+            schema = choices[0] | choices[1] | {"type": "number"}
+        else:
+            self._refuse(path, "the only union is int | str; use one optional field for each choice, or Any")
+        if wanted.includes_none:
+            schema |= {"nullable": True}
+        return schema
+
+    def _choice(self, values: list[Any], path: str) -> Schema:
+        for python_type, name in ((str, "string"), (bool, "boolean"), (int, "integer")):
+            if all(type(value) is python_type for value in values):
+                return {"type": name, "enum": values}
+        self._refuse(path, "its values must be all strings or all integers")
+
+    def _array(self, wanted: types.CollectionType, path: str) -> Schema:
+        schema: Schema = {"type": "array", "items": self._schema(wanted.item_type, f"{path}[*]")}
+        if getattr(wanted.item_type, "cls", None) is Condition:
+            schema |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+        elif isinstance(wanted, types.SetType | types.FrozenSetType) and (
+            schema["items"].get("type") in _SCALAR_NAMES
+        ):
+            schema["x-kubernetes-list-type"] = "set"
+        return schema
+
+    def _map(self, wanted: types.DictType, path: str) -> Schema:
+        if wanted.key_type not in (types.StrType(), types.AnyType()):
+            self._refuse(path, "the API server cannot check a map's keys; use dict[str, ...]")
+        if isinstance(wanted.value_type, types.AnyType):
+            return {"type": "object"} | KEEP_UNKNOWN
+        return {"type": "object", "additionalProperties": self._schema(wanted.value_type, f"{path}.*")}
+
+    def _object(
+        self, wanted: types.StructType | types.TypedDictType | types.DataclassType, path: str
+    ) -> Schema:
+        if wanted.cls is Metadata and path == ".metadata":
+            return {"type": "object"}  # The API server owns this schema.
+        if wanted.cls in self._enclosing:
+            self._refuse(path, f"{wanted.cls.__name__} contains itself; use dict[str, Any] there")
+        self._enclosing.append(wanted.cls)
+        properties = {field.encode_name: self._field(field, path) for field in wanted.fields}
+        self._enclosing.pop()
+        if issubclass(wanted.cls, Resource):
+            properties = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}} | properties
+        if isinstance(wanted, types.StructType) and wanted.tag_field:
+            properties[wanted.tag_field] = self._choice([wanted.tag], path)
+        schema: Schema = {"type": "object"}
+        if wanted.cls.__doc__ and not isinstance(wanted, types.DataclassType):  # Those invent a docstring.
+            schema["description"] = inspect.cleandoc(wanted.cls.__doc__)
+        required = [field.encode_name for field in wanted.fields if field.required]
+        if not path:
+            if "status" in required:
+                self._refuse(".status", "a new object has no status, so give the field a default")
+            required.remove("metadata")
+        return schema | {"properties": properties} | ({"required": required} if required else {})
+
+    def _field(self, field: types.Field, parent: str) -> Schema:
+        path = parent + "." + field.encode_name.replace(".", "\\.")
+        schema = self._schema(field.type, path)
+        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        if default is None:
+            schema.pop("nullable", None)  # The server then drops a null, which reads the same.
+        # An empty default is left out, as `to_data` leaves it out of what a controller writes.
+        elif default not in (msgspec.NODEFAULT, msgspec.UNSET) and path != ".status" and to_data(default):
+            schema["default"] = to_data(default)
+        if schema.get("nullable") and "enum" in schema:
+            schema["enum"] = [*schema["enum"], None]
+        return schema
+
+
+def _constraints(wanted: types.Type, schema_type: str) -> Schema:
+    names = _LIMITS | {"pattern": "pattern"}
+    # The length of bytes is not that of their base64 text.
+    if schema_type in _COUNTED and not isinstance(wanted, types.BytesType):
+        names |= {f"{end}_length": end + _COUNTED[schema_type] for end in ("min", "max")}
+    given = {name: value for name in names if (value := getattr(wanted, name, None)) is not None}
+    strict = {keyword: True for name, keyword in _STRICT_LIMITS.items() if name in given}
+    return {names[name]: value for name, value in given.items()} | strict
