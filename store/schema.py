@@ -1,0 +1,265 @@
+"""The tables. They are private: the views that the migrations define are the stable interface.
+
+Times are seconds since the epoch, and digests are their 16 bytes. There are no foreign keys, since
+each would cost a lookup per row; every writer holds the lock on its `clusters` row instead.
+"""
+
+import hashlib
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+from decklog.data.objects import Ref
+
+REVISION = "0001"
+"""The migration that these tables match. Revisions are numbered in order."""
+VERSION_TABLE = "schema_version"
+
+metadata = MetaData()
+
+# Only a column declared INTEGER becomes SQLite's rowid, which needs no index of its own.
+_Id = BigInteger().with_variant(Integer, "sqlite")
+# Sorted by code point on both engines, so that a prefix is a range.
+_Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+# Spelled out, because SQLite uses a partial index only for a query that repeats its condition.
+NOT_OK = text("outcome <> 'ok'")
+THROTTLED = text("throttled <> ''")
+
+
+def _required(name: str, type_: Any) -> Column[Any]:
+    return Column(name, type_, nullable=False)
+
+
+def _key(name: str, type_: Any) -> Column[Any]:
+    return Column(name, type_, primary_key=True, autoincrement=False)
+
+
+def object_id(cluster: str, ref: Ref) -> int:
+    """The key of `objects`. It is computed, so that storing a row about an object needs no lookup."""
+    identity = "\0".join((cluster, ref.group, ref.kind, ref.namespace, ref.name, ref.cluster))
+    return int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest(), signed=True)
+
+
+clusters = Table(
+    "clusters",
+    metadata,
+    _key("name", _Name),
+    Column("uid", Text),
+    Column("pruned_until", Double),
+    # Objects can be told as they were from this position on.
+    Column("pruned_position", BigInteger),
+)
+
+# How far each stream is stored. `base + sequence` keeps rising when a stream starts again at 1.
+positions = Table(
+    "positions",
+    metadata,
+    _key("cluster", _Name),
+    _key("stream", _Name),
+    _key("base", BigInteger),
+    _required("epoch", Text),
+    _required("sequence", BigInteger),
+    _required("stored_at", Double),
+)
+
+contents = Table(
+    "contents",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("cluster", _Name),
+    _required("digest", LargeBinary),
+    _required("body", LargeBinary),
+    Index("contents_by_digest", "digest", "cluster", unique=True),
+)
+
+objects = Table(
+    "objects",
+    metadata,
+    _key("id", _Id),
+    _required("cluster", _Name),
+    _required("api_group", _Name),
+    _required("kind", _Name),
+    _required("namespace", _Name),
+    _required("name", _Name),
+    _required("remote", _Name),
+    Index("objects_by_name", "cluster", "kind", "name", "namespace"),
+)
+
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("cluster", _Name),
+    _required("api_group", _Name),
+    _required("version", _Name),
+    _required("kind", _Name),
+    _required("plural", _Name),
+    _required("namespaced", Boolean),
+    _required("namespace", _Name),
+    _required("names", Text),
+    # The position of the BEGIN of the listing under way.
+    Column("listing", BigInteger),
+    # The first END, and the latest END or EVENTS.
+    Column("listed_position", BigInteger),
+    Column("listed_at", Double),
+    Column("seen_position", BigInteger),
+    Column("seen_at", Double),
+)
+
+# The pages of listings that have not ended yet.
+listing_pages = Table(
+    "listing_pages",
+    metadata,
+    _key("feed", Integer),
+    _key("position", BigInteger),
+    _required("entries", LargeBinary),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("cluster", _Name),
+    _required("feed", Integer),
+    _required("object", BigInteger),
+    _required("position", BigInteger),
+    _required("at", Double),
+    _required("type", Text),
+    # Found by comparing a listing with the view, so `at` is when it was noticed.
+    _required("listed", Boolean),
+    _required("resource_version", Text),
+    _required("digest", LargeBinary),
+    Index("events_by_object", "object", "id"),
+    Index("events_by_position", "cluster", "position"),
+    Index("events_by_time", "cluster", "at"),
+    sqlite_autoincrement=True,
+)
+
+# A pass with only intents has a row with outcome `unknown`, which its record replaces.
+reconciles = Table(
+    "reconciles",
+    metadata,
+    Column("serial", _Id, primary_key=True),
+    _required("cluster", _Name),
+    _required("id", _Name),
+    _required("controller", _Name),
+    _required("object", BigInteger),
+    _required("worker", Text),
+    _required("started", Double),
+    _required("duration", Double),
+    _required("outcome", Text),
+    _required("trigger", Text),
+    _required("reads", Integer),
+    _required("writes", Integer),
+    _required("error", Text),
+    _required("throttled", Text),
+    _required("shadow", Boolean),
+    # Set on a pass that did nothing. Passes that follow with the same one are only counted.
+    Column("fingerprint", BigInteger),
+    _required("repeats", BigInteger),
+    Column("repeated_at", Double),
+    _required("record", LargeBinary),
+    Index("reconciles_by_id", "id", "cluster", unique=True),
+    Index("reconciles_by_time", "cluster", "started"),
+    Index("reconciles_by_controller", "cluster", "controller", "started"),
+    Index("reconciles_by_object", "object", "started"),
+    Index("reconciles_not_ok", "cluster", "started", sqlite_where=NOT_OK, postgresql_where=NOT_OK),
+    Index("reconciles_throttled", "cluster", "started", sqlite_where=THROTTLED, postgresql_where=THROTTLED),
+    sqlite_autoincrement=True,
+)
+
+writes = Table(
+    "writes",
+    metadata,
+    _key("reconcile", BigInteger),
+    _key("sequence", Integer),
+    _required("object", BigInteger),
+    _required("at", Double),
+    _required("verb", Text),
+    _required("subresource", Text),
+    _required("outcome", Text),
+    Column("answer", LargeBinary),
+    Index("writes_by_object", "object", "at"),
+    sqlite_with_rowid=False,
+)
+
+# Totals per minute, counted passes included, so that an overview need not read `reconciles`.
+activity = Table(
+    "activity",
+    metadata,
+    _key("cluster", _Name),
+    _key("minute", BigInteger),
+    _key("controller", _Name),
+    _key("worker", _Name),
+    _key("outcome", _Name),
+    _required("passes", BigInteger),
+    _required("writes", BigInteger),
+    _required("duration", Double),
+    _required("longest", Double),
+    _required("waited", Double),
+    sqlite_with_rowid=False,
+)
+
+# A gap is in one feed, or without a feed in a whole stream. It is open while `until` is null.
+gaps = Table(
+    "gaps",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("cluster", _Name),
+    _required("stream", Text),
+    Column("feed", Integer),
+    Column("since", Double),
+    Column("until", Double),
+    Column("since_position", BigInteger),
+    Column("until_position", BigInteger),
+    _required("reason", Text),
+    Index("gaps_by_time", "cluster", "until"),
+)
+
+quota_tenants = Table(
+    "quota_tenants",
+    metadata,
+    _key("cluster", _Name),
+    _key("tenant", _Name),
+    _required("uid", Text),
+    _required("generation", BigInteger),
+    _required("controller", Text),
+    _required("object", BigInteger),
+    _required("gone", Boolean),
+    # Of the latest pass that reported, to tell a late record from a new one.
+    _required("at", Double),
+    _required("epoch", Text),
+    _required("sequence", BigInteger),
+    Index("quota_tenants_by_object", "object"),
+)
+
+# One row for as long as a value held. With an empty namespace, it is the tenant's total and limit.
+quota_usage = Table(
+    "quota_usage",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("cluster", _Name),
+    _required("tenant", _Name),
+    _required("item", Integer),
+    _required("resource", _Name),
+    _required("namespace", _Name),
+    _required("used", Text),
+    _required("hard", Text),
+    _required("since", Double),
+    Column("until", Double),
+    _required("reconcile", Text),
+    Index("quota_usage_by_tenant", "cluster", "tenant", "until"),
+)
