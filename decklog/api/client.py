@@ -1,5 +1,6 @@
 """Requests to one cluster's API server, each of them recorded."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -42,6 +43,7 @@ class Client:
         *,
         namespace: str = "",
         labels: Mapping[str, str] | None = None,
+        name: str = "",
         metadata_only: bool = False,
         page_size: int = PAGE_SIZE,
     ) -> AsyncIterator[R]:
@@ -50,6 +52,8 @@ class Client:
         params = [("limit", str(page_size))]
         if labels:
             params.append(("labelSelector", ",".join(map(_label_term, sorted(labels.items())))))
+        if name:
+            params.append(("fieldSelector", "metadata.name=" + re.sub(r"([\\,=])", r"\\\1", name)))
         token = ""
         while True:
             asked = (*params, ("continue", token)) if token else tuple(params)
