@@ -12,10 +12,11 @@ import msgspec
 from decklog.api.backend import Call, Remote, Target
 from decklog.api.client import Client
 from decklog.api.controller import Controller, S
-from decklog.api.ensuring import plan
+from decklog.api.ensuring import plan, without_absent
 from decklog.api.journal import Journal
 from decklog.api.metrics import Counter, Gauge, Measurements
 from decklog.api.model import R, Resource, T, from_json, kind_of, manifest, model_fields, to_data
+from decklog.api.paths import parse_paths
 from decklog.api.secret import SecretValue
 from decklog.api.status import Condition, merge_conditions, merge_raw_conditions, status_patch
 from decklog.api.watches import select
@@ -120,9 +121,18 @@ class Context(Client, Generic[S]):
     ) -> R:
         """Make the object exist as given, and return it. Nothing is sent when it already does.
 
-        Fields that an earlier `ensure` set and this one leaves out are removed. Fields that others set
-        stay, except under the dotted paths in `exact`; those in `keep` stay even there. The paths in
-        `initial` are set only at creation.
+        Fields that an earlier `ensure` set and this one leaves out are removed, and so is a dict's key
+        whose value is None, whoever set it. Other fields that others set stay, except under the paths in
+        `exact`; those in `keep` stay even there. The paths in `initial` are set only at creation.
+
+            spec.replicas                               fields, joined by dots
+            metadata.annotations[example.com/note]      a key that has dots in it
+            metadata.annotations[example.com/used-*]    every key with this prefix
+            webhooks[*].clientConfig.caBundle           a field of every entry of a list
+
+        Server defaults, the spelling of quantities, and empty versus absent are not differences. Spell
+        out a CRD's defaults inside lists and `exact` paths, or it takes one write to recognise them.
+        Kubernetes replaces an atomic list or map whole, so a write keeps only what `keep` names in one.
 
         Unless `owned` is false, the primary object becomes its controller. If another object controls
         it, it is left alone and NotOwned is raised.
@@ -135,11 +145,12 @@ class Context(Client, Generic[S]):
         item = self._journal.get(kind, Key(target.namespace, target.name))
         wish = (desired, exact, keep, initial)
         if item is None:
+            parse_paths(exact, keep, initial)  # A malformed path fails now, not at the first drift.
             # No object has version 1, so this creates it or, if the cache was behind, meets a conflict.
-            item = await self._apply(target, desired, {"resourceVersion": "1"}, None)
+            item = await self._apply(target, without_absent(desired), {"resourceVersion": "1"}, None)
         else:
             live = msgspec.json.decode(item.body)
-            if owned:
+            if owned and self._primary is not None:
                 _refuse_foreign(target, live, desired)
             manager = self._controller.field_manager
             steps = plan(desired, live, manager, exact=exact, keep=keep, initial=initial)

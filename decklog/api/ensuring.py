@@ -1,29 +1,43 @@
-"""Decides what `ensure` has to send."""
+"""Decides what `ensure` has to send, from the desired object, the live one and its managedFields.
+
+Server-side apply does nearly all of it. It cannot remove what another manager also owns, so in that case
+a merge patch makes the whole change in one step, and an apply follows only to claim the values it set.
+"""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from decklog.api.ownership import NOBODY, Fields, Owners
+from decklog.api.paths import NO_PATHS, Paths, parse_paths
+from decklog.api.quantity import Quantity
+from decklog.api.server_defaults import (
+    MEANINGFUL_WHEN_EMPTY,
+    QUANTITY_MAPS,
+    STRING_MAPS,
+    defaults,
+    is_built_in,
+)
+from decklog.api.status import merge_patch
+
+_ABSENT: Any = object()
+_METADATA_LISTS = {"ownerReferences": ("uid",), "finalizers": ()}
 
 
 @dataclass(frozen=True)
 class Plan:
     """What to send, in this order, each on top of the last one's version. Neither: the object is right."""
 
-    patch: dict[str, Any] | None = None
+    patch: Fields | None = None
     """A JSON merge patch, for what server-side apply cannot remove."""
-    apply: dict[str, Any] | None = None
+    apply: Fields | None = None
     """A forced server-side apply."""
 
 
-def _contains(live: Any, desired: Any) -> bool:
-    if isinstance(desired, dict) and isinstance(live, dict):
-        return all(_contains(live.get(key), value) for key, value in desired.items())
-    return bool(live == desired)
-
-
 def plan(
-    desired: dict[str, Any],
-    live: dict[str, Any],
+    desired: Fields,
+    live: Fields,
     manager: str,
     *,
     exact: Sequence[str] = (),
@@ -31,4 +45,254 @@ def plan(
     initial: Sequence[str] = (),
 ) -> Plan:
     """The writes that bring `live` to `desired`. See `Context.ensure` for the options."""
-    return Plan() if _contains(live, desired) else Plan(apply=desired)
+    owners = Owners.of(live, manager)
+    paths = parse_paths(exact, keep, initial)
+    walk = _Walk(live["kind"], is_built_in(live["apiVersion"]), owners)
+    result, applied = walk.fields(desired, live, _Place("", "", owners, paths))
+    # A cached Secret has no values to compare, only their names in managedFields.
+    unseen = (live["apiVersion"], live["kind"]) == ("v1", "Secret") and "f:data" in (owners.ours or ())
+    if walk.must_patch:
+        return Plan(merge_patch(live, result), applied if walk.sets or unseen else None)
+    return Plan(apply=applied) if walk.sets or walk.removes or unseen else Plan()
+
+
+def without_absent(value: Any) -> Any:
+    """A desired value as it is sent: without the keys that None marks as absent."""
+    if isinstance(value, dict):
+        return {key: without_absent(entry) for key, entry in value.items() if entry is not None}
+    return [without_absent(entry) for entry in value] if isinstance(value, list) else value
+
+
+class _Place(NamedTuple):
+    """Where the walk is. A list and its entries have the same name."""
+
+    name: str
+    parent: str
+    owners: Owners
+    paths: Paths
+    exact: bool = False
+    atomic: bool = False
+    """Inside a value that an apply replaces whole."""
+    default: Any = None
+
+    def field(self, key: str, default: Any) -> "_Place":
+        paths = self.paths.below(key) if self.paths.deeper else NO_PATHS
+        owners = self.owners if self.atomic else self.owners.below("f:" + key)
+        return _Place(key, self.name, owners, paths, self.exact or paths.exact, self.atomic, default)
+
+    def entry(self, owners: Owners, atomic: bool) -> "_Place":
+        paths = self.paths.below("")
+        return _Place(self.name, self.parent, owners, paths, self.exact or paths.exact, atomic)
+
+
+class _Walk:
+    """Each step returns what the live value must become, and what an apply has to say about it."""
+
+    def __init__(self, kind: str, built_in: bool, owners: Owners) -> None:
+        self.sets = False
+        self.removes = False
+        self.must_patch = False
+        self._kind = kind
+        self._built_in = built_in
+        self._tracked = owners.anyone
+        # The server stores a custom resource's empty values. In one that we have never applied, they
+        # only show which language its author wrote in.
+        self._literal = not built_in and owners.ours is not None
+
+    def fields(self, want: Fields, live: Fields, at: _Place) -> tuple[Fields, Fields]:
+        if not at.atomic and live and at.owners.anyone and not at.owners.in_parts:
+            at = at._replace(atomic=True)
+        implied = self._defaults(want, at)
+        result, applied = {}, {}
+        for key, wanted in want.items():
+            found = live.get(key)
+            if type(wanted) is str and wanted == found and not at.paths.deeper:
+                result[key] = applied[key] = found
+                continue
+            kept, said = self._wanted(wanted, found, at.field(key, implied.get(key)))
+            if kept is not _ABSENT:
+                result[key] = kept
+            if said is not _ABSENT:
+                applied[key] = said
+        for key, found in live.items():
+            if key not in want:
+                kept, said = self._unwanted(found, at.field(key, implied.get(key)))
+                if kept is not _ABSENT:
+                    result[key] = kept
+                if said is not _ABSENT:
+                    applied[key] = said
+        return result, applied
+
+    def _wanted(self, want: Any, live: Any, at: _Place) -> tuple[Any, Any]:
+        if at.paths.initial:
+            return (_ABSENT, _ABSENT) if live is None else self._spared(live, at)
+        if want is None:
+            return (_ABSENT, _ABSENT) if live is None else self._removed(at)
+        if isinstance(want, dict) and isinstance(live, dict):
+            return self.fields(want, live, at)
+        if isinstance(want, list) and isinstance(live, list):
+            return self._list(want, live, at)
+        if live is None and isinstance(want, dict) and at.paths.deeper:
+            want = self._trial().fields(want, {}, at)[1]  # Leaves out what is only initial.
+        want = without_absent(want)
+        if live is None:
+            if self._dropped(want, at):
+                return _ABSENT, want
+        elif _equal(want, live, at):
+            return live, want
+        self.sets = True
+        return want, want
+
+    def _unwanted(self, live: Any, at: _Place) -> tuple[Any, Any]:
+        if at.paths.keep or at.paths.initial:
+            return self._spared(live, at)
+        ours = at.owners.ours is not None
+        if not (ours or at.exact or at.paths.deeper) or live is None:
+            return live, _ABSENT
+        if (at.atomic or not ours) and self._is_default(live, at):
+            return live, _ABSENT
+        shared = not (at.exact or at.atomic) and any(at.owners.theirs)
+        if (shared or at.paths.deeper) and isinstance(live, dict | list):
+            return self._thinned(live, at)
+        return self._removed(at) if ours or at.exact else (live, _ABSENT)
+
+    def _thinned(self, live: Any, at: _Place) -> tuple[Any, Any]:
+        """An unwanted value, some of which may have to stay."""
+        if isinstance(live, list) and not at.owners.in_parts:
+            return self._removed(at) if at.exact or at.owners.ours is not None else (live, _ABSENT)
+        kept, said = self._wanted(type(live)(), live, at)
+        if kept != live and self._is_default(kept, at._replace(owners=NOBODY, atomic=True)):
+            return self._removed(at)
+        return kept, said or _ABSENT
+
+    def _spared(self, live: Any, at: _Place) -> tuple[Any, Any]:
+        # An apply removes what it owned and no longer names.
+        return live, live if at.atomic or at.owners.ours is not None else _ABSENT
+
+    def _removed(self, at: _Place) -> tuple[Any, Any]:
+        if at.atomic:
+            self.sets = True
+        elif at.owners.theirs or at.owners.ours is None:
+            self.must_patch = True
+        else:
+            self.removes = True
+        return _ABSENT, _ABSENT
+
+    def _list(self, want: list[Any], live: list[Any], at: _Place) -> tuple[list[Any], list[Any]]:
+        entries = [] if at.atomic else at.owners.entries()
+        if entries:
+            first = entries[0][1]
+            return self._merged(want, live, at, tuple(first) if isinstance(first, dict) else (), entries)
+        if not at.atomic and at.parent == "metadata" and at.name in _METADATA_LISTS:
+            return self._merged(want, live, at, _METADATA_LISTS[at.name], [])
+        if len(want) != len(live):
+            self.sets = True
+        inside = at.entry(at.owners, atomic=True)
+        steps = [self._wanted(new, old, inside) for new, old in zip(want, live, strict=False)]
+        steps = [(None, None) if step[1] is _ABSENT else step for step in steps]
+        added = without_absent(want[len(live) :])
+        return [kept for kept, _ in steps] + added, [said for _, said in steps] + added
+
+    def _merged(
+        self,
+        want: list[Any],
+        live: list[Any],
+        at: _Place,
+        keys: tuple[str, ...],
+        owned: list[tuple[str, Any]],
+    ) -> tuple[list[Any], list[Any]]:
+        """A list whose entries are told apart by these key fields, or by their value if there are none."""
+
+        def identity(entry: Any) -> Any:
+            return tuple(map(entry.get, keys)) if isinstance(entry, dict) else entry
+
+        members = {identity(key): member for member, key in owned}
+
+        def place(entry: Any) -> _Place:
+            return at.entry(at.owners.below(members.get(identity(entry), "")), atomic=False)
+
+        positions = {identity(entry): position for position, entry in enumerate(live)}
+        result: dict[int, Any] = {}
+        applied = []
+        for entry in want:
+            name = identity(self._defaults(entry, at) | entry if isinstance(entry, dict) else entry)
+            position = positions.get(name)
+            if position is None and keys and None in name:  # A CRD may default a key field.
+                position = next((found for key, found in positions.items() if _fills(name, key)), None)
+            if position is None or position in result:
+                self.sets = True
+                result[len(live) + len(applied)] = said = without_absent(entry)
+            else:
+                result[position], said = self._wanted(entry, live[position], place(live[position]))
+            applied.append(said)
+        if at.name not in _METADATA_LISTS and list(result) != sorted(result):
+            self.sets = True  # An apply also puts its entries in order.
+        for position, entry in enumerate(live):
+            if position not in result:
+                here = place(entry)
+                foreign = here.exact and (here.owners.anyone or not self._tracked)
+                if foreign or here.owners.ours is not None or _is_replaced_owner(entry, want, at):
+                    self._removed(here)
+                else:
+                    result[position] = entry
+        order = list(result) if at.exact else sorted(result)
+        return [result[position] for position in order], applied
+
+    def _defaults(self, want: Fields, at: _Place) -> Fields:
+        if not self._built_in:
+            return {}
+        found = defaults(self._kind if (at.parent, at.name) == ("", "spec") else at.name, want)
+        return found | at.default if isinstance(at.default, dict) else found
+
+    def _is_default(self, live: Any, at: _Place) -> bool:
+        """Whether the server could have put this value here by itself."""
+        if self._tracked and not at.atomic and not at.owners.anyone:
+            return True
+        if live in ({}, []):
+            return live == at.default or not self._counts_when_empty(at)
+        if isinstance(live, dict):
+            implied = self._defaults({}, at)
+            return at.name not in MEANINGFUL_WHEN_EMPTY and all(
+                self._is_default(value, at.field(key, implied.get(key))) for key, value in live.items()
+            )
+        return live is None or _equal(at.default, live, at)
+
+    def _dropped(self, want: Any, at: _Place) -> bool:
+        """Whether this value's absence is as good as the value."""
+        if isinstance(want, dict) and want:
+            return not self._counts_when_empty(at) and all(
+                self._dropped(value, at.field(key, None)) for key, value in want.items()
+            )
+        if want or at.parent in STRING_MAPS or at.parent in QUANTITY_MAPS:
+            return False
+        if self._built_in and not at.atomic and at.owners.ours is not None:
+            return True  # We sent it, and the server left it out.
+        if isinstance(want, dict | list) or (want == "" and self._built_in):
+            return not self._counts_when_empty(at)
+        return _equal(want, at.default, at)
+
+    def _counts_when_empty(self, at: _Place) -> bool:
+        return at.name in MEANINGFUL_WHEN_EMPTY or (self._literal and at.parent != "metadata")
+
+    def _trial(self) -> "_Walk":
+        return _Walk(self._kind, self._built_in, NOBODY)
+
+
+def _equal(want: Any, live: Any, at: _Place) -> bool:
+    if want == live:
+        return isinstance(want, bool) == isinstance(live, bool)
+    if at.parent in QUANTITY_MAPS or at.name == "sizeLimit":
+        with suppress(ValueError):
+            return Quantity.parse(str(want)) == Quantity.parse(str(live))
+    return False
+
+
+def _fills(partial: tuple[Any, ...], whole: tuple[Any, ...]) -> bool:
+    return all(part is None or part == value for part, value in zip(partial, whole, strict=True))
+
+
+def _is_replaced_owner(entry: Any, want: list[Any], at: _Place) -> bool:
+    """Whether this refers to a deleted namesake of a wanted owner. The server allows one controller."""
+    return at.name == "ownerReferences" and any(
+        (owner["kind"], owner["name"]) == (entry["kind"], entry["name"]) for owner in want
+    )
