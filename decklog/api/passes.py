@@ -74,8 +74,10 @@ class Pass:
                 else:
                     await controller.reconcile(primary, context)
         except BaseException as error:
+            # `cancelling` alone does not tell: on Python 3.11, a TaskGroup whose child fails sets it too.
             task = asyncio.current_task()
-            if isinstance(error, KeyboardInterrupt) or (task is not None and task.cancelling()):
+            cancelled = isinstance(error, asyncio.CancelledError) and not deadline.expired()
+            if isinstance(error, KeyboardInterrupt) or (cancelled and task is not None and task.cancelling()):
                 raise
             self.error = error
             outcome, failure = self._judge(error, deadline.expired())
