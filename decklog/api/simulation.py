@@ -1,0 +1,202 @@
+"""A back end that answers writes itself, so that a pass can go on without changing anything.
+
+Shadow mode, event replay and the replay of a changed controller all use it. Its answers are
+approximate: there is no admission and no defaulting, and an apply merges maps and replaces lists.
+An object keeps its resourceVersion, since only a server can issue one.
+"""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, Protocol, get_type_hints
+
+import msgspec
+
+from decklog.api.backend import Call, Target
+from decklog.api.model import to_data
+from decklog.data.objects import Item, Key, Kind, Ref, digest, parse_page
+from decklog.data.records import Op, Verb, Write
+from decklog.data.redaction import MASK
+from decklog.data.table import Selection, Table
+from decklog.errors import Conflict, Interrupted, NotFound
+
+# A reconciler that writes until it sees the server react would otherwise never end.
+WRITE_LIMIT = 100_000
+
+_decode, _encode = msgspec.json.decode, msgspec.json.encode
+
+
+class Unanswerable(Interrupted):
+    """The pass needs something that only the real world could tell it."""
+
+
+class Source(Protocol):
+    """The part of a back end that changes nothing."""
+
+    def get(self, kind: Kind, key: Key) -> Item | None: ...
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]: ...
+
+    async def read(self, op: Op, target: Target) -> bytes: ...
+
+    async def call(self, call: Call, write: None) -> bytes: ...
+
+    def is_settled(self, ref: Ref, item: Item, wish: str) -> bool: ...
+
+    def elapsed(self) -> float: ...
+
+    def mask(self, text: str) -> str: ...
+
+
+def patched(current: Any, patch: Any) -> Any:
+    """The result of a JSON merge patch (RFC 7386)."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(current) if isinstance(current, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = patched(result.get(key), value)
+    return result
+
+
+def _spec(obj: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in obj.items() if key not in ("metadata", "status")}
+
+
+def _created(write: Write, now: str) -> dict[str, Any]:
+    obj: dict[str, Any] = patched({}, _decode(write.body))
+    metadata = obj.setdefault("metadata", {})
+    seed = digest(f"{write.ref} {write.sequence}".encode())
+    metadata.setdefault("name", metadata.get("generateName", "") + seed[:5])
+    if write.ref.namespace:
+        metadata["namespace"] = write.ref.namespace
+    metadata |= {"uid": str(uuid.UUID(seed)), "resourceVersion": "0", "creationTimestamp": now}
+    if "spec" in obj:
+        metadata["generation"] = 1
+    return obj
+
+
+def _changed(write: Write, current: dict[str, Any], now: str) -> dict[str, Any]:
+    changes = {"metadata": {"deletionTimestamp": now}} if write.verb is Verb.DELETE else _decode(write.body)
+    obj: dict[str, Any] = patched(current, changes)
+    was = current["metadata"]
+    obj["metadata"] |= {
+        field: was[field] for field in ("resourceVersion", "deletionTimestamp") if field in was
+    }
+    if "generation" in was and _spec(obj) != _spec(current):
+        obj["metadata"]["generation"] += 1
+    return obj
+
+
+def _is_gone(body: bytes) -> bool:
+    metadata = _decode(body).get("metadata", {})
+    return "deletionTimestamp" in metadata and not metadata.get("finalizers")
+
+
+class Simulation:
+    """Reads go to `source`, with this pass's own writes laid over them. No write or effect reaches it."""
+
+    def __init__(self, source: Source, now: float) -> None:
+        self._source = source
+        self._now = now
+        self._bodies: dict[str, bytes] = {}
+        """By digest, each object handed out: any of them may be what a write starts from."""
+        self._written: dict[Ref, dict[Key, Item | None]] = {}
+        """By kind and cluster, what the pass made of each object. None is deleted."""
+
+    def get(self, kind: Kind, key: Key) -> Item | None:
+        written = self._overlay(Op.GET, kind.ref(*key), "")
+        item = written[key] if key in written else self._source.get(kind, key)
+        self._hand_out([item] if item else ())
+        return item
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
+        written = self._overlay(Op.LIST, kind.ref(), str(selection))
+        items = self._source.list(kind, selection)
+        if written:
+            ours = Table(filter(None, written.values())).select(selection)
+            items = sorted([*(item for item in items if item.key not in written), *ours], key=lambda i: i.key)
+        self._hand_out(items)
+        return items
+
+    async def read(self, op: Op, target: Target) -> bytes:
+        written = self._overlay(op, target.ref, target.query)
+        if op is Op.FETCH and target.ref.key in written:
+            if (item := written[target.ref.key]) is None:
+                raise _not_found(target.ref)
+            return item.body
+        answer = await self._source.read(op, target)
+        if op is Op.FETCH:
+            self._bodies[digest(answer)] = answer
+        elif op is Op.PAGE:
+            page = parse_page(answer)
+            served = map(Item.of, page.bodies(target.kind))
+            items = [item for listed in served if (item := written.get(listed.key, listed))]
+            self._hand_out(items)
+            if written:
+                page.items = [msgspec.Raw(item.body) for item in items]
+                return _encode(page)
+        return answer
+
+    async def write(self, write: Write, target: Target, body: bytes) -> bytes:
+        # The answer is recorded, so it is built from `write.body`, in which Secret values are masked.
+        if write.sequence >= WRITE_LIMIT:
+            raise Unanswerable(f"the pass made {WRITE_LIMIT:,} writes that were not sent")
+        now = to_data(datetime.fromtimestamp(self._now, UTC))
+        written = self._written.get(_kind_of(write.ref), {})
+        if write.verb is Verb.CREATE and written.get(write.ref.key):
+            raise Conflict(f"{write.ref} already exists", 409, "AlreadyExists")
+        if not write.before:
+            obj = _created(write, now)
+        elif write.ref.key in written and written[write.ref.key] is None:
+            raise _not_found(write.ref)
+        else:
+            obj = _changed(write, _decode(self._bodies[write.before]), now)
+        if target.kind.is_secret and (plain := obj.pop("stringData", None)):
+            obj["data"] = obj.get("data", {}) | dict.fromkeys(plain, MASK)
+        return self.land(write, _encode(obj))
+
+    def land(self, write: Write, answer: bytes) -> bytes:
+        """Show this answer to the pass's later reads, and return it."""
+        item = Item.of(answer)
+        self._bodies[item.digest] = answer
+        key = Key(write.ref.namespace, write.ref.name or item.name)
+        gone = _is_gone(answer) if b'"deletionTimestamp"' in answer else write.verb is Verb.DELETE
+        self._written.setdefault(_kind_of(write.ref), {})[key] = None if gone else item
+        return answer
+
+    async def call(self, call: Call, write: Write | None) -> bytes:
+        if write is None:
+            return await self._source.call(call, None)
+        if get_type_hints(call.function).get("return") is not type(None):
+            raise Unanswerable(f"the effect {call.ref.name} was not run, and the pass needs its result")
+        return b"null"
+
+    def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
+        return self._source.is_settled(ref, item, wish)
+
+    def settle(self, item: Item, wish: str) -> None:
+        """No server has answered, so there is nothing to remember."""
+
+    def elapsed(self) -> float:
+        return self._source.elapsed()
+
+    def mask(self, text: str) -> str:
+        return self._source.mask(text)
+
+    def _overlay(self, op: Op, ref: Ref, query: str) -> dict[Key, Item | None]:
+        """What to lay over the source's answer to this read."""
+        return self._written.get(_kind_of(ref), {})
+
+    def _hand_out(self, items: Iterable[Item]) -> None:
+        self._bodies.update((item.digest, item.body) for item in items)
+
+
+def _kind_of(ref: Ref) -> Ref:
+    return Ref(ref.group, ref.kind, cluster=ref.cluster)
+
+
+def _not_found(ref: Ref) -> NotFound:
+    return NotFound(f"{ref} was not found", 404, "NotFound")

@@ -1,0 +1,10 @@
+"""Runs recorded passes again, with no cluster and no broker.
+
+comparison = await replay(widgets, record)
+assert comparison.same, str(comparison)
+"""
+
+from decklog.replay.comparison import Comparison, Difference, Verdict
+from decklog.replay.running import replay
+
+__all__ = ["Comparison", "Difference", "Verdict", "replay"]

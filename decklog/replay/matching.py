@@ -1,0 +1,77 @@
+"""When two calls count as the same call."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from decklog.data.objects import Ref
+from decklog.data.records import Verb, Write
+from decklog.data.redaction import MASK
+
+Address = tuple[Verb, Ref, str]
+
+
+def address(write: Write) -> Address:
+    return write.verb, write.ref, write.subresource
+
+
+def content(write: Write) -> Any:
+    """What a write asks for. Which version it expects follows from earlier writes, and is no decision."""
+    data = msgspec.json.decode(write.body)
+    if write.verb is not Verb.EFFECT:
+        for holder in (data.get("metadata"), data.get("preconditions")):
+            if holder and "resourceVersion" in holder:
+                holder["resourceVersion"] = "[checked]"
+    return data
+
+
+def fits(recorded: str, text: str) -> bool:
+    """Equal, except that each mask in the recorded text may stand for anything."""
+    first, *rest = recorded.split(MASK)
+    if not rest or not text.startswith(first):
+        return recorded == text
+    position = len(first)
+    for part in rest[:-1]:
+        if (position := text.find(part, position)) < 0:
+            return False
+        position += len(part)
+    return text[position:].endswith(rest[-1])
+
+
+def _canonical(write: Write) -> str:
+    return msgspec.json.encode(content(write), order="sorted").decode()
+
+
+def same_write(recorded: Write, write: Write) -> bool:
+    if recorded.body == write.body:
+        return True
+    # A live pass masks any text that equals a Secret value in these two. A replay knows no values.
+    if write.verb is Verb.EFFECT or (write.ref.group, write.ref.kind) == ("", "Event"):
+        return fits(_canonical(recorded), _canonical(write))
+    return _canonical(recorded) == _canonical(write)
+
+
+class Unmatched:
+    """The recorded writes that a replay has not made yet."""
+
+    def __init__(self, writes: Iterable[Write]) -> None:
+        self._writes: dict[Address, list[Write]] = defaultdict(list)
+        for write in writes:
+            self._writes[address(write)].append(write)
+
+    def take(self, write: Write) -> Write | None:
+        """The first that is the same as this one."""
+        candidates = self._writes.get(address(write), [])
+        for position, recorded in enumerate(candidates):
+            if same_write(recorded, write):
+                return candidates.pop(position)
+        return None
+
+    def counterpart(self, write: Write) -> Write | None:
+        """The first that does something of the same sort to the same object."""
+        return next(iter(self._writes.get(address(write), ())), None)
+
+    def remaining(self) -> list[Write]:
+        return sorted((w for writes in self._writes.values() for w in writes), key=lambda w: w.sequence)

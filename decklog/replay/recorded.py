@@ -1,0 +1,238 @@
+"""The back end that answers a pass from a record.
+
+A call is matched by operation, arguments and occurrence. A read without a match is never guessed: it
+ends the pass, unless `past` can reconstruct it. A write without one is simulated.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import NoReturn, Protocol
+
+import msgspec
+
+from decklog.api.backend import Call, Target
+from decklog.api.simulation import Simulation, Unanswerable, patched
+from decklog.api.status import merge_patch
+from decklog.data.objects import Item, Key, Kind, Ref
+from decklog.data.records import Op, Outcome, Read, Record, Verb, Write, unpack_digests
+from decklog.data.table import Selection
+from decklog.replay.matching import Unmatched, content, fits
+from decklog.replay.turns import Turns
+
+CUT_SHORT = (Outcome.INTERRUPTED, Outcome.TIMEOUT)
+_CLOCK = Ref("", "Clock")
+# These refusals are about a write's body, so they say nothing about another body.
+_INVALID = (400, 413, 422)
+
+
+class Past(Protocol):
+    """The cache as it was during a pass. Each method raises LookupError if that is not known."""
+
+    def get(self, kind: Kind, key: Key) -> Item | None: ...
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]: ...
+
+
+def describe_read(op: Op, ref: Ref, query: str = "") -> str:
+    return f"{op} {ref} ({query})" if query else f"{op} {ref}"
+
+
+class _Typed(msgspec.Struct, rename="camel", gc=False):
+    api_version: str = ""
+
+
+_typed = msgspec.json.Decoder(_Typed).decode
+
+
+class Recorded:
+    """Reads as they were recorded. `Replayed` lays a changed controller's writes over them."""
+
+    def __init__(self, record: Record, past: Past | None, stop: Callable[[str], None]) -> None:
+        self.missing: list[str] = []
+        """What the pass needed and the recording lacks."""
+        self.reconstructed: list[str] = []
+        self.unmatched = Unmatched(record.writes)
+        calls: list[Read | Write] = [*record.reads, *record.writes]
+        self.turns = Turns((call.order for call in calls if call.order), self._stuck)
+        self._objects = record.objects
+        self._past = past
+        self._stop = stop
+        self._awaited: list[str] = []
+        self._reads: dict[tuple[Op, Ref, str], deque[Read]] = defaultdict(deque)
+        self._last: dict[tuple[Op, Ref, str], Read] = {}
+        # `ensure` gets the object and then asks whether it is settled: (ref, which get, wish).
+        self._settled: set[tuple[Ref, int, str]] = set()
+        self._gets: dict[Ref, int] = defaultdict(int)
+        for read in record.reads:
+            if read.op is Op.SETTLED:
+                self._settled.add((read.ref, len(self._reads[Op.GET, read.ref, ""]), read.query))
+            else:
+                self._reads[read.op, read.ref, read.query].append(read)
+        if record.outcome in CUT_SHORT:
+            self.turns.cut_short = True
+            self.turns.wake()
+
+    def recorded(self, op: Op, ref: Ref, query: str = "") -> bool:
+        """Whether the next such read has an answer of its own."""
+        return bool(self._reads.get((op, ref, query)))
+
+    def get(self, kind: Kind, key: Key) -> Item | None:
+        ref = kind.ref(*key)
+        self._gets[ref] += 1
+        if (read := self._cached(Op.GET, ref, "")) is not None:
+            return self._item(kind, read, read.result) if read.result else None
+        return next(iter(self._reconstruct(Op.GET, ref, "", lambda past: [past.get(kind, key)])))
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
+        ref, query = kind.ref(), str(selection)
+        if (read := self._cached(Op.LIST, ref, query)) is not None:
+            members = unpack_digests(self.content(read.result, describe_read(Op.LIST, ref, query)))
+            return [self._item(kind, read, member) for member in members]
+        return [*filter(None, self._reconstruct(Op.LIST, ref, query, lambda p: p.list(kind, selection)))]
+
+    async def read(self, op: Op, target: Target) -> bytes:
+        return await self._awaited_read(op, target.ref, target.query)
+
+    async def call(self, call: Call, write: None) -> bytes:
+        query = call.arguments.decode()
+        if not self.recorded(Op.OBSERVE, call.ref, query):
+            asked = (q for (op, ref, q), reads in self._reads.items() if reads and ref == call.ref)
+            query = next((masked for masked in asked if fits(masked, query)), query)
+        return await self._awaited_read(Op.OBSERVE, call.ref, query)
+
+    def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
+        return (ref, self._gets[ref], wish) in self._settled
+
+    def elapsed(self) -> float:
+        if not self.recorded(Op.ELAPSED, _CLOCK):
+            self.lack("a further reading of the clock")
+        return float(self.content(self._reads[Op.ELAPSED, _CLOCK, ""].popleft().result, "the clock"))
+
+    def mask(self, text: str) -> str:
+        return text
+
+    def content(self, name: str, what: str) -> bytes:
+        if name not in self._objects:
+            self.lack(f"the content of {what}")
+        return self._objects[name]
+
+    def lack(self, what: str) -> NoReturn:
+        self.missing.append(what)
+        raise Unanswerable(f"the recording lacks {what}")
+
+    async def answer(self, call: Read | Write, name: str, what: str) -> bytes:
+        """Finish as the recorded call did, in its turn."""
+        if not (name or call.failure):
+            await self.never(f"the outcome of {what}")
+        await self.turns.wait(call.order, fails=call.failure is not None)
+        if call.failure is not None:
+            raise call.failure.exception()
+        return self.content(name, what)
+
+    async def never(self, what: str) -> None:
+        self._awaited.append(what)
+        try:
+            await self.turns.forever()
+        finally:
+            self._awaited.remove(what)
+
+    def _stuck(self) -> None:
+        self.missing.extend(self._awaited)
+        self._stop("the recording ends here")
+
+    async def _awaited_read(self, op: Op, ref: Ref, query: str) -> bytes:
+        what = describe_read(op, ref, query)
+        if not self.recorded(op, ref, query):
+            await self.never(what)
+        read = self._reads[op, ref, query].popleft()
+        return await self.answer(read, read.result, what)
+
+    def _cached(self, op: Op, ref: Ref, query: str) -> Read | None:
+        """A cached read is asked again only after the pass's own write, which the caller lays over it."""
+        if self.recorded(op, ref, query):
+            self._last[op, ref, query] = self._reads[op, ref, query].popleft()
+        return self._last.get((op, ref, query))
+
+    def _item(self, kind: Kind, read: Read, name: str) -> Item:
+        what = describe_read(read.op, read.ref, read.query)
+        body = self.content(name, what)
+        if _typed(body).api_version not in ("", kind.api_version):
+            self.lack(f"{what} at {kind.api_version}")
+        return Item.of(body)
+
+    def _reconstruct(
+        self, op: Op, ref: Ref, query: str, ask: Callable[[Past], Sequence[Item | None]]
+    ) -> Sequence[Item | None]:
+        what = describe_read(op, ref, query)
+        if self._past is None:
+            self.lack(what)
+        try:
+            items = ask(self._past)
+        except LookupError as error:
+            self.lack(f"{what}: {error}")
+        self.reconstructed.append(what)
+        return items
+
+
+class Replayed(Simulation):
+    """Gives the recorded answers until the pass makes a write of its own, and simulates from there."""
+
+    def __init__(self, recorded: Recorded, now: float) -> None:
+        super().__init__(recorded, now)
+        self.added: list[Write] = []
+        """The writes that have no match in the recording."""
+        self._recorded = recorded
+        self._diverged = False
+
+    def _overlay(self, op: Op, ref: Ref, query: str) -> dict[Key, Item | None]:
+        # A recorded read already shows the recorded writes, and whatever happened after them.
+        exact = not self._diverged and self._recorded.recorded(op, ref, query)
+        return {} if exact else super()._overlay(op, ref, query)
+
+    async def write(self, write: Write, target: Target, body: bytes) -> bytes:
+        recorded = self._recorded
+        match = recorded.unmatched.take(write)
+        if match is not None and (match.before == write.before or not match.after):
+            return self.land(write, await recorded.answer(match, match.after, describe_write(match)))
+        similar = match or await self._add(write)
+        self._diverged = True
+        if similar is not None and similar.failure is not None and similar.failure.code not in _INVALID:
+            await recorded.answer(similar, "", describe_write(similar))
+        await recorded.turns.wait(similar.order if similar else 0)
+        if similar is not None and similar.after and not (write.before or similar.before):
+            # Created as in the recording, so it keeps the uid and the defaults that the server gave it.
+            created = msgspec.json.decode(recorded.content(similar.after, describe_write(similar)))
+            changes = merge_patch(content(similar), content(write))
+            return self.land(write, msgspec.json.encode(patched(created, changes)))
+        return await super().write(write, target, body)
+
+    async def call(self, call: Call, write: Write | None) -> bytes:
+        if write is None:
+            return await super().call(call, None)
+        recorded = self._recorded
+        if (match := recorded.unmatched.take(write)) is not None:
+            return await recorded.answer(match, match.after, describe_write(match))
+        similar = await self._add(write)
+        await recorded.turns.wait(similar.order if similar else 0)
+        try:
+            return await super().call(call, write)
+        except Unanswerable:
+            recorded.lack(f"the result of {describe_write(write)}")
+
+    async def _add(self, write: Write) -> Write | None:
+        """Note an unrecorded write, and return the recorded one that it may stand for."""
+        recorded = self._recorded
+        if recorded.turns.cut_short and not recorded.unmatched.remaining():
+            await recorded.never(describe_write(write))  # The original did not get this far.
+        self.added.append(write)
+        return recorded.unmatched.counterpart(write)
+
+
+def describe_write(write: Write) -> str:
+    if write.verb is Verb.EFFECT:
+        return f"effect {write.ref.name}"
+    return (
+        f"{write.verb} {write.subresource} of {write.ref}"
+        if write.subresource
+        else f"{write.verb} {write.ref}"
+    )

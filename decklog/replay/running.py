@@ -1,0 +1,62 @@
+"""Runs today's code on what a past pass was given."""
+
+from typing import Any
+
+import msgspec
+
+from decklog.api.controller import Controller
+from decklog.api.model import from_json
+from decklog.api.passes import Pass
+from decklog.data.records import Outcome, Record
+from decklog.errors import DecklogError
+from decklog.replay.comparison import Comparison, outcome_differences, write_differences
+from decklog.replay.recorded import CUT_SHORT, Past, Recorded, Replayed
+
+
+async def replay(
+    controller: Controller[Any, Any], record: Record, *, past: Past | None = None, timed: bool = True
+) -> Comparison:
+    """Run the controller on a record whose `objects` holds all its content, and compare what it does.
+
+    Nothing is sent and no effect runs. `past` answers cached reads that the original did not make.
+    Unless `timed` is false, as under a debugger, the controller's timeout applies.
+    """
+    if (record.primary.group, record.primary.kind) != (controller.kind.group, controller.kind.kind):
+        raise DecklogError(
+            f"{record.id} reconciled {record.primary}, but controller {controller.name} is for "
+            f"{controller.kind.kind}: name the code of {record.controller}"
+        )
+    if record.outcome is Outcome.UNKNOWN or not record.reads:
+        return Comparison(record, note="only its writes were recorded: it is running, or its worker died")
+    if record.settings and record.settings not in record.objects:
+        return Comparison(record, missing=["the content of the settings"])
+    try:
+        settings = from_json(controller.settings, record.objects.get(record.settings, b"{}"))
+    except msgspec.DecodeError as error:
+        return Comparison(record, missing=[f"settings that fit {controller.settings.__name__}: {error}"])
+
+    recorded = Recorded(record, past, lambda reason: run.interrupt(reason))
+    backend = Replayed(recorded, record.started)
+    run = Pass(
+        controller,
+        settings,
+        backend,
+        id=record.id,
+        key=record.primary.key,
+        triggers=record.triggers,
+        started=record.started,
+    )
+    try:
+        replayed = await run.run(timed=timed, worker="replay")
+    finally:
+        recorded.turns.close()
+
+    dropped, missing, note = recorded.unmatched.remaining(), list(dict.fromkeys(recorded.missing)), ""
+    if record.outcome in CUT_SHORT:
+        note = f"compared as far as the original went ({record.outcome})"
+        missing = missing if dropped else []
+    differences = write_differences(dropped, backend.added, whole=not missing)
+    if not (missing or note):
+        differences += outcome_differences(record, replayed)
+    reconstructed = list(dict.fromkeys(recorded.reconstructed))
+    return Comparison(record, replayed, differences, missing, reconstructed, note, run.error)
