@@ -1,0 +1,97 @@
+"""One pass over a remote cluster's custom resources."""
+
+import asyncio
+from datetime import timedelta
+
+from decklog import ApiError, Client, Conflict, Context, Kind, NotFound, Object, Unreachable
+from decklog.kinds import Namespace
+
+from .models import Definition, Settings
+
+PATIENCE = timedelta(minutes=5)
+"""After this long, a kind's next failure ends its turn, so that the pass can report before it times out."""
+
+_DEFINITIONS_PER_PAGE = 50  # A CRD with its schemas can take a megabyte.
+_KINDS_AT_ONCE = 8  # So that a kind whose webhook hangs does not hold up the rest.
+_ATTEMPTS_PER_OBJECT = 5
+
+
+async def cluster_id(client: Client) -> str:
+    """Empty if the cluster has no kube-system Namespace."""
+    namespace = await client.fetch(Namespace, "kube-system")
+    return namespace.metadata.uid if namespace else ""
+
+
+class Purge:
+    """After `run`, `stripped` counts the objects that lost finalizers and `failures` says what went wrong."""
+
+    def __init__(self, ctx: Context[Settings], remote: Client) -> None:
+        self.stripped = 0
+        self.failures: list[str] = []
+        self._ctx = ctx
+        self._remote = remote
+        self._lost = False
+
+    async def run(self) -> None:
+        """Raises ApiError if the CRDs cannot be listed."""
+        kinds = [
+            kind
+            async for definition in self._remote.fetch_all(Definition, page_size=_DEFINITIONS_PER_PAGE)
+            if not self._ctx.settings.skips(definition) and (kind := definition.served)
+        ]
+        waiting = iter(kinds)
+
+        async def take_turns() -> None:
+            while not self._lost and (kind := next(waiting, None)):
+                await self._strip_kind(kind)
+
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(_KINDS_AT_ONCE):
+                tasks.create_task(take_turns())
+        self.failures.sort()
+
+    async def _strip_kind(self, kind: Kind) -> None:
+        try:
+            async for obj in self._remote.fetch_all(Object.of_kind(kind), metadata_only=True):
+                try:
+                    await self._strip(kind, obj)
+                except ApiError as error:
+                    await self._fail(f"{kind} {obj.key}", error)
+                    if self._lost or self._ctx.elapsed() > PATIENCE.total_seconds():
+                        return
+        except ApiError as error:
+            await self._fail(str(kind), error)
+
+    async def _strip(self, kind: Kind, obj: Object) -> None:
+        # The patch holds only for the version that was read, so history has exactly what was removed.
+        for attempts_left in reversed(range(_ATTEMPTS_PER_OBJECT)):
+            if not (finalizers := obj.metadata.finalizers):
+                return
+            try:
+                await self._remote.patch(obj, {"metadata": {"finalizers": None}})
+            except Conflict:
+                if not attempts_left:
+                    raise
+                # A list, because the right to get is not asked of the remote credentials.
+                namespace, name = obj.key
+                again = self._remote.fetch_all(type(obj), namespace=namespace, name=name, metadata_only=True)
+                if not (found := [current async for current in again]):
+                    return
+                obj = found[0]
+            else:
+                self.stripped += 1
+                self._ctx.log.info(
+                    "Removed the finalizers of %s %s: %s", kind, obj.key, ", ".join(finalizers)
+                )
+                return
+
+    async def _fail(self, subject: str, error: ApiError) -> None:
+        if isinstance(error, NotFound):
+            return
+        self.failures.append(f"{subject}: {error}")
+        if isinstance(error, Unreachable) and not self._lost:
+            # One kind's webhook may hang. If the whole cluster does, waiting for each kind is pointless.
+            try:
+                await cluster_id(self._remote)
+            except ApiError:
+                self._lost = True
