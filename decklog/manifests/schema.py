@@ -172,8 +172,6 @@ class ModelSchema:
         # An empty default is left out, as `to_data` leaves it out of what a controller writes.
         elif default not in (msgspec.NODEFAULT, msgspec.UNSET) and path != ".status" and to_data(default):
             schema["default"] = to_data(default)
-        if schema.get("nullable") and "enum" in schema:
-            schema["enum"] = [*schema["enum"], None]
         return schema
 
 

@@ -40,7 +40,8 @@ class GadgetSpec(Model):
     replicas: Annotated[int, Meta(ge=0, lt=10), column("Replicas")] = 1
     ratio: Annotated[float, Meta(gt=0)] | None = None
     mode: Literal["on", "off"] = "on"
-    level: Literal[1, 2] | None = 1
+    level: int | None = 1
+    tier: Literal[1, 2] | None = None
     speed: Annotated[Speed, column("Speed", wide=True)] = Speed.SLOW
     target_port: int | str = 80
     hosts: Annotated[list[str], Meta(max_length=2)] = []
