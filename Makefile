@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint format install
+.PHONY: bench demo test lint format install
 
 demo: $(INSTALLED)
 	$(BIN)/decklog demo
@@ -11,6 +11,10 @@ demo: $(INSTALLED)
 # Pass pytest options in ARGS: make test ARGS="-k replay"
 test: $(INSTALLED)
 	$(BIN)/pytest $(ARGS)
+
+# A quick look: make bench ONLY=widgets WHO=decklog,kopf SCALE=0.1 REPEATS=1
+bench: $(INSTALLED)-bench
+	$(BIN)/python -m bench --only '$(ONLY)' --who '$(WHO)' $(if $(SCALE),--scale $(SCALE)) $(if $(REPEATS),--repeats $(REPEATS)) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,6 +30,10 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --no-compile --editable '.[dev]'
+	@touch $@
+
+$(INSTALLED)-bench: $(INSTALLED)
+	$(BIN)/pip install --disable-pip-version-check --editable '.[bench]'
 	@touch $@
 
 $(BIN)/pip:

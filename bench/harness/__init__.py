@@ -1,0 +1,1 @@
+"""What every workload shares: a fresh cluster, contenders to run on it, and the report."""

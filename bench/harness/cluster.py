@@ -1,0 +1,216 @@
+"""A fresh control plane, and the client that feeds and observes it.
+
+Contenders log in as a ServiceAccount that two FlowSchemas single out. The API server therefore
+counts their reads and writes apart from the harness's and its own, and throttles none of them.
+"""
+
+import asyncio
+import contextlib
+import json
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import aiohttp
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+
+from decklog.errors import DecklogError
+from decklog.sandbox import ControlPlane
+
+Object = dict[str, Any]
+
+_ACCOUNT = "contender"
+_VERBS = {
+    "reads": ["get", "list", "watch"],
+    "writes": ["create", "update", "patch", "delete", "deletecollection"],
+}
+_DISPATCHED = "apiserver_flowcontrol_dispatched_requests_total"
+_REQUESTS_AT_ONCE = 16
+_LONGEST_EVENT_BYTES = 2**22
+
+
+class Requests(NamedTuple):
+    reads: int
+    writes: int
+
+
+class View:
+    """The objects of one collection by name, kept current by a watch."""
+
+    def __init__(self, objects: Iterable[Object]) -> None:
+        self.objects = {key(item): item for item in objects}
+        self._listeners: set[Callable[[Object], None]] = set()
+
+    def update(self, item: Object) -> None:
+        self.objects[key(item)] = item
+        for listener in self._listeners:
+            listener(item)
+
+    async def wait_for(self, count: int, is_right: Callable[[Object], bool] = lambda _: True) -> float:
+        """Wait until `count` objects are right at once, and return when that was."""
+        right = {name for name, item in self.objects.items() if is_right(item)}
+
+        def completes(item: Object) -> bool:
+            (right.add if is_right(item) else right.discard)(key(item))
+            return len(right) >= count
+
+        return time.perf_counter() if len(right) >= count else await self.wait_change(completes)
+
+    async def wait_change(self, matches: Callable[[Object], bool]) -> float:
+        """Wait for the next change that matches, and return when it arrived."""
+        arrived: asyncio.Future[float] = asyncio.get_running_loop().create_future()
+
+        def listener(item: Object) -> None:
+            if not arrived.done() and matches(item):
+                arrived.set_result(time.perf_counter())
+
+        self._listeners.add(listener)
+        try:
+            return await arrived
+        finally:
+            self._listeners.remove(listener)
+
+
+class Cluster:
+    """One run's control plane. Contenders get `kubeconfig`, and keep their files in `directory`."""
+
+    def __init__(self, plane: ControlPlane, session: aiohttp.ClientSession) -> None:
+        self.plane = plane
+        self.directory = plane.directory.parent
+        self.kubeconfig = self.directory / "kubeconfig"
+        self._session = session
+        self._tasks: list[asyncio.Task[None]] = []
+        self.failure: DecklogError | None = None
+        self._run = asyncio.current_task()
+
+    def install(self, manifests: str) -> None:
+        """Create objects from YAML, and wait until every CRD is served."""
+        self.plane.kubectl("create", "--filename=-", stdin=manifests)
+        self.plane.kubectl("wait", "crd", "--all", "--for=condition=Established")
+
+    async def create(self, path: str, body: Object) -> Object:
+        return msgspec.json.decode(await self._send("POST", path, json=body))
+
+    async def patch(self, path: str, body: Object) -> Object:
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return msgspec.json.decode(await self._send("PATCH", path, json=body, headers=headers))
+
+    async def items(self, path: str) -> list[Object]:
+        return msgspec.json.decode(await self._send("GET", path))["items"]
+
+    async def view(self, path: str) -> View:
+        """Follow a collection until the run ends. No workload deletes, so a deletion fails the run."""
+        listing = msgspec.json.decode(await self._send("GET", path))
+        view = View(listing["items"])
+        self.supervise(self._follow(path, listing["metadata"]["resourceVersion"], view))
+        return view
+
+    async def requests(self) -> Requests:
+        """Return how many requests the API server has taken from contenders."""
+        lines = (await self._send("GET", "/metrics")).decode().splitlines()
+        families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(_DISPATCHED)))
+        counts = {sample.labels["flow_schema"]: sample.value for f in families for sample in f.samples}
+        return Requests(*(int(counts.get(f"{_ACCOUNT}-{kind}", 0)) for kind in Requests._fields))
+
+    def supervise(self, work: Awaitable[None]) -> asyncio.Task[None]:
+        """Run something in the background until the run ends, which its failure brings about at once."""
+
+        async def supervised() -> None:
+            try:
+                await work
+            except Exception as error:
+                self.failure = DecklogError(str(error) or repr(error))
+                self._run.cancel()
+
+        self._tasks.append(asyncio.create_task(supervised()))
+        return self._tasks[-1]
+
+    async def _send(self, method: str, path: str, **options: Any) -> bytes:
+        async with self._session.request(method, path, **options) as response:
+            body = await response.read()
+        if not response.ok:
+            raise DecklogError(f"{method} {path} failed: {body.decode()}")
+        return body
+
+    async def _follow(self, path: str, version: str, view: View) -> None:
+        while True:  # The server ends a watch that falls behind.
+            query = {"watch": "true", "resourceVersion": version}
+            async with self._session.get(path, params=query, raise_for_status=True) as response:
+                async for line in response.content:
+                    event = msgspec.json.decode(line)
+                    if event["type"] not in ("ADDED", "MODIFIED"):
+                        raise DecklogError(f"unexpected event on {path}: {line[:300].decode()}")
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    view.update(event["object"])
+
+
+@contextlib.asynccontextmanager
+async def fresh_cluster(directory: Path) -> AsyncIterator[Cluster]:
+    with ControlPlane(directory / "control-plane") as plane:
+        async with aiohttp.ClientSession(
+            plane.url,
+            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=plane.ca_file), limit=0),
+            headers={"Authorization": f"Bearer {plane.token}"},
+            timeout=aiohttp.ClientTimeout(),  # The run as a whole has a deadline.
+            read_bufsize=_LONGEST_EVENT_BYTES,
+        ) as session:
+            cluster = Cluster(plane, session)
+            _admit_contenders(cluster)
+            try:
+                yield cluster
+            except asyncio.CancelledError:
+                if cluster.failure:
+                    raise cluster.failure from None
+                raise
+            finally:
+                for task in cluster._tasks:
+                    task.cancel()
+                await asyncio.gather(*cluster._tasks, return_exceptions=True)
+
+
+async def send_all(requests: Iterable[Awaitable[Any]]) -> None:
+    """Make requests as fast as the API server takes them. Pass a generator."""
+    remaining = iter(requests)
+
+    async def sender() -> None:
+        for request in remaining:
+            await request
+
+    await asyncio.gather(*(sender() for _ in range(_REQUESTS_AT_ONCE)))
+
+
+def key(item: Object) -> str:
+    metadata = item["metadata"]
+    return f"{metadata.get('namespace', '')}/{metadata['name']}"
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise DecklogError(f"wrong final state: {problem}")
+
+
+def _admit_contenders(cluster: Cluster) -> None:
+    kubectl = cluster.plane.kubectl
+    subject = {"kind": "ServiceAccount", "serviceAccount": {"namespace": "default", "name": _ACCOUNT}}
+    anything = {"apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
+    for kind, verbs in _VERBS.items():
+        rule = {
+            "subjects": [subject],
+            "resourceRules": [{"verbs": verbs, **anything}],
+            "nonResourceRules": [{"verbs": verbs, "nonResourceURLs": ["*"]}],
+        }
+        schema = {
+            "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+            "kind": "FlowSchema",
+            "metadata": {"name": f"{_ACCOUNT}-{kind}"},
+            "spec": {"priorityLevelConfiguration": {"name": "exempt"}, "rules": [rule]},
+        }
+        kubectl("create", "--filename=-", stdin=json.dumps(schema))
+    kubectl("create", "serviceaccount", _ACCOUNT)
+    role = ["--clusterrole=cluster-admin", f"--serviceaccount=default:{_ACCOUNT}"]
+    kubectl("create", "clusterrolebinding", _ACCOUNT, *role)
+    token = kubectl("create", "token", _ACCOUNT, "--duration=24h")
+    cluster.plane.write_kubeconfig(cluster.kubeconfig, token=token)

@@ -1,0 +1,120 @@
+"""Runs a contender and measures it, counting every process that it starts. Linux only."""
+
+import asyncio
+import contextlib
+import os
+import re
+import sys
+import time
+import urllib.request
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import psutil
+
+from bench.harness.cluster import Cluster
+from decklog.sandbox import Process, free_port
+
+BENCH = Path(__file__).parents[1]
+OUT = BENCH / "out"
+DECKLOG = Path(sys.executable).with_name("decklog")
+
+# An idle API server takes about 5% of a core.
+_QUIET_CORES = 0.2
+_QUIET_SECONDS = 2.0
+_SAMPLE_SECONDS = 0.5
+
+
+class Command(NamedTuple):
+    """How to start a contender. One with `has_readyz` is given a `--port`."""
+
+    arguments: Sequence[str | Path]
+    env: Mapping[str, str] = {}
+    has_readyz: bool = False
+
+
+def decklog(*arguments: str | Path, **env: str) -> Command:
+    return Command([DECKLOG, *arguments], env, has_readyz=True)
+
+
+class Program:
+    """A running command. If it exits before the `with` block does, the run fails."""
+
+    def __init__(self, cluster: Cluster, command: Command, *, name: str = "contender") -> None:
+        self._cluster = cluster
+        self._port = free_port() if command.has_readyz else None
+        # A URL left in the shell must not send a benchmark to someone's real broker or database.
+        inherited = {
+            key: value for key, value in os.environ.items() if not re.fullmatch("DECKLOG_.*_URL", key)
+        }
+        own = {"KUBECONFIG": str(cluster.kubeconfig), "DECKLOG_HOME": str(cluster.directory / "home")}
+        self._process = Process(
+            [*command.arguments, *([f"--port={self._port}"] if self._port else [])],
+            cluster.directory / f"{name}.log",
+            env={**inherited, **own, **command.env},
+        )
+
+    def __enter__(self) -> Self:
+        self.started = time.perf_counter()
+        self._process.start()
+        self._watchdog = self._cluster.supervise(self._wait_exited())
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._watchdog.cancel()
+        self._process.stop(grace_seconds=30)
+
+    def cpu_seconds(self) -> float:
+        return _cpu_seconds(self._process.pid)
+
+    def peak_memory_mb(self) -> float:
+        """Add up the most that each process has had resident."""
+        statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in _tree(self._process.pid))
+        return sum(int(kib) for kib in re.findall(r"VmHWM:\s*(\d+)", statuses)) * 1024 / 1e6
+
+    async def wait_ready(self) -> None:
+        while self._port and not await asyncio.to_thread(self._is_ready):
+            await asyncio.sleep(0.1)
+
+    async def wait_quiet(self) -> float:
+        """Wait until both it and the API server are idle, and return when they became so.
+
+        Work left over after the last visible write, such as recording history, is counted this way.
+        """
+        await self.wait_ready()
+        pids = (self._process.pid, self._cluster.plane.apiserver.pid)
+        busy_until = time.perf_counter()
+        while time.perf_counter() - busy_until < _QUIET_SECONDS:
+            before = sum(map(_cpu_seconds, pids))
+            await asyncio.sleep(_SAMPLE_SECONDS)
+            if sum(map(_cpu_seconds, pids)) - before > _QUIET_CORES * _SAMPLE_SECONDS:
+                busy_until = time.perf_counter()
+        return busy_until
+
+    def _is_ready(self) -> bool:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with contextlib.suppress(OSError), direct.open(f"http://127.0.0.1:{self._port}/readyz", timeout=5):
+            return True
+        return False
+
+    async def _wait_exited(self) -> None:
+        while not self._process.wait_exited(timeout_seconds=0):
+            await asyncio.sleep(0.2)
+        raise self._process.failure(f"exited with status {self._process.returncode}")
+
+
+def _tree(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    return []
+
+
+def _cpu_seconds(pid: int) -> float:
+    total = 0.0
+    for process in _tree(pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total

@@ -1,0 +1,105 @@
+// The widgets controller in controller-runtime: one owned ConfigMap and one status patch each.
+//
+// It has the fastest fair settings: typed objects, cached reads, 32 reconciles at a time, no client
+// rate limit, no leader election, and no pass for its own status patch.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+)
+
+type Widget struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+	Spec              struct {
+		Value string `json:"value"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	} `json:"status"`
+}
+
+func (w *Widget) copy() *Widget {
+	out := *w
+	w.ObjectMeta.DeepCopyInto(&out.ObjectMeta)
+	return &out
+}
+
+func (w *Widget) DeepCopyObject() runtime.Object { return w.copy() }
+
+type WidgetList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Widget `json:"items"`
+}
+
+func (l *WidgetList) DeepCopyObject() runtime.Object {
+	out := WidgetList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy(), Items: make([]Widget, len(l.Items))}
+	for i := range l.Items {
+		out.Items[i] = *l.Items[i].copy()
+	}
+	return &out
+}
+
+type reconciler struct{ client.Client }
+
+func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	var widget Widget
+	if err := r.Get(ctx, request.NamespacedName, &widget); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: widget.Namespace, Name: widget.Name}}
+	_, err := ctrl.CreateOrUpdate(ctx, r.Client, child, func() error {
+		child.Data = map[string]string{"value": widget.Spec.Value}
+		return ctrl.SetControllerReference(&widget, child, r.Scheme())
+	})
+	if err != nil || widget.Status.ObservedGeneration == widget.Generation {
+		return ctrl.Result{}, err
+	}
+	patch := client.MergeFrom(widget.copy())
+	widget.Status.ObservedGeneration = widget.Generation
+	return ctrl.Result{}, r.Status().Patch(ctx, &widget, patch)
+}
+
+func must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func main() {
+	concurrency := flag.Int("concurrency", 32, "reconciles at a time")
+	flag.Parse()
+	ctrl.SetLogger(zap.New())
+
+	scheme := runtime.NewScheme()
+	version := schema.GroupVersion{Group: "bench.decklog.dev", Version: "v1"}
+	scheme.AddKnownTypes(version, &Widget{}, &WidgetList{})
+	metav1.AddToGroupVersion(scheme, version)
+	must(corev1.AddToScheme(scheme))
+
+	config := ctrl.GetConfigOrDie()
+	config.QPS = -1
+	manager, err := ctrl.NewManager(config, ctrl.Options{Scheme: scheme, Metrics: server.Options{BindAddress: "0"}})
+	must(err)
+	must(ctrl.NewControllerManagedBy(manager).
+		For(&Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Owns(&corev1.ConfigMap{}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: *concurrency}).
+		Complete(reconciler{manager.GetClient()}))
+	must(manager.Start(ctrl.SetupSignalHandler()))
+}

@@ -1,0 +1,212 @@
+"""20 Tenants of 25 namespaces are brought up, then their quota usage changes in a storm.
+
+Bring-up runs from starting the contender until every Tenant is Ready and every quota is right. The
+storm sets each quota's `status.used` three times, as the quota controller would, and runs until every
+allowance is right. Requests are counted until the contender has gone quiet after each.
+
+BENCH_CAPSULE_COMMAND starts upstream Capsule, which gets KUBECONFIG; give it raised concurrency and
+no client rate limit. BENCH_CAPSULE_CRDS is a folder of CRDs for both to use instead of decklog's own.
+The objects that each leaves behind are compared, and the differences go to `out/capsule.diff`.
+"""
+
+import asyncio
+import difflib
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes.utils import parse_quantity
+
+from bench.harness.cluster import Cluster, Object, key, require, send_all
+from bench.harness.comparison import Figures, Trial, Workload, console
+from bench.harness.programs import BENCH, DECKLOG, OUT, Command, Program, decklog
+
+_CONTENDERS = ("decklog", "upstream")
+_GROUP = "/apis/capsule.clastix.io/v1beta2"
+_TENANTS = f"{_GROUP}/tenants"
+_NAMESPACES = "/api/v1/namespaces"
+_QUOTAS = "/api/v1/resourcequotas"
+_OURS = "?labelSelector=projectcapsule.dev/tenant"
+# How many objects tenant.yaml asks for in each namespace.
+_CHILDREN = {
+    _QUOTAS: 1,
+    "/api/v1/limitranges": 1,
+    "/apis/networking.k8s.io/v1/networkpolicies": 1,
+    "/apis/rbac.authorization.k8s.io/v1/rolebindings": 3,
+    f"{_GROUP}/rulestatuses": 1,
+}
+_TENANT = yaml.safe_load((BENCH / "tenant.yaml").read_text())
+_LIMITS = _TENANT["spec"]["resourceQuotas"]["items"][0]["hard"]
+_STORM_ROUNDS = 3
+# These differ between any two runs.
+_VOLATILE = {
+    "creationTimestamp",
+    "generation",
+    "lastTransitionTime",
+    "managedFields",
+    "resourceVersion",
+    "uid",
+}
+
+
+async def run(trial: Trial) -> Figures:
+    # The square root shares the scale between the two dimensions.
+    cluster, side = trial.cluster, trial.scale**0.5
+    tenants, members = max(1, round(20 * side)), max(2, round(25 * side))
+    cluster.install(_crds())
+    namespaces = await _seed(cluster, tenants, members)
+    count = len(namespaces)
+    tenant_view, quotas = await cluster.view(_TENANTS), await cluster.view(_QUOTAS)
+
+    with Program(cluster, _command(trial.contender)) as program:
+        times = await asyncio.gather(
+            tenant_view.wait_for(tenants, lambda tenant: _is_ready(tenant, members)),
+            quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=0)),
+        )
+        await program.wait_quiet()
+        bring_up = await cluster.requests()
+        await _check(cluster, tenants, members, rounds=0)
+
+        began = time.perf_counter()
+        for rounds in range(1, _STORM_ROUNDS + 1):
+            await send_all(_report_usage(cluster, namespace, rounds) for namespace in namespaces)
+        ended = await quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=_STORM_ROUNDS))
+        await program.wait_quiet()
+        total = await cluster.requests()
+        figures = {
+            "namespaces": count,
+            "bring_up_seconds": max(times) - program.started,
+            "bring_up_api_requests": sum(bring_up),
+            "bring_up_api_writes": bring_up.writes,
+            "storm_seconds": ended - began,
+            "storm_api_requests": sum(total) - sum(bring_up),
+            "storm_api_writes": total.writes - bring_up.writes,
+            "cpu_seconds": program.cpu_seconds(),
+            "peak_memory_mb": program.peak_memory_mb(),
+        }
+    await _check(cluster, tenants, members, rounds=_STORM_ROUNDS)
+    await _save_objects(cluster, _objects_file(trial.contender))
+    return figures
+
+
+def _command(contender: str) -> Command:
+    if contender == "decklog":
+        return decklog("run", "--controller", "capsule-tenant")
+    return Command(shlex.split(os.environ["BENCH_CAPSULE_COMMAND"]))
+
+
+def _missing(contender: str) -> str | None:
+    if contender == "upstream" and not os.environ.get("BENCH_CAPSULE_COMMAND"):
+        return "set BENCH_CAPSULE_COMMAND to the command that starts it"
+    return None
+
+
+def _crds() -> str:
+    if folder := os.environ.get("BENCH_CAPSULE_CRDS"):
+        return "\n---\n".join(path.read_text() for path in Path(folder).glob("*.yaml"))
+    manifests = subprocess.check_output([DECKLOG, "manifests", "--controller", "capsule-tenant"])
+    return yaml.safe_dump_all(
+        each for each in yaml.safe_load_all(manifests) if each["kind"] == "CustomResourceDefinition"
+    )
+
+
+async def _seed(cluster: Cluster, tenants: int, members: int) -> list[str]:
+    kind = {"apiVersion": _TENANT["apiVersion"], "kind": "Tenant"}
+    namespaces = []
+    for name in (f"t{number}" for number in range(tenants)):
+        tenant = await cluster.create(_TENANTS, {**_TENANT, "metadata": {"name": name}})
+        owner = {**kind, "name": name, "uid": tenant["metadata"]["uid"]}
+        # Capsule's admission webhook would add both.
+        metadata = {"ownerReferences": [owner], "labels": {"capsule.clastix.io/tenant": name}}
+        namespaces += [{"name": f"{name}-{number}", **metadata} for number in range(members)]
+    await send_all(cluster.create(_NAMESPACES, {"metadata": metadata}) for metadata in namespaces)
+    # Namespace by namespace across Tenants, so that every Tenant is busy throughout a storm.
+    return sorted((metadata["name"] for metadata in namespaces), key=_member_number)
+
+
+def _member_number(namespace: str) -> int:
+    return int(namespace.split("-")[1])
+
+
+def _used(member: int, rounds: int) -> int:
+    return rounds * (1 + member % 3)
+
+
+async def _report_usage(cluster: Cluster, namespace: str, rounds: int) -> None:
+    used = dict.fromkeys(_LIMITS, str(_used(_member_number(namespace), rounds)))
+    path = f"{_NAMESPACES}/{namespace}/resourcequotas/capsule-{namespace.split('-')[0]}-0/status"
+    await cluster.patch(path, {"status": {"used": used}})
+
+
+def _is_ready(tenant: Object, members: int) -> bool:
+    status = tenant.get("status", {})
+    conditions = {each["type"]: each["status"] for each in status.get("conditions") or []}
+    return status.get("size") == members and conditions.get("Ready") == "True"
+
+
+def _is_right(quota: Object, members: int, *, rounds: int) -> bool:
+    """Whether a namespace may use what it has plus whatever its Tenant has left."""
+    total = sum(_used(member, rounds) for member in range(members))
+    own = _used(_member_number(quota["metadata"]["namespace"]), rounds)
+    hard, annotations = quota["spec"].get("hard", {}), quota["metadata"].get("annotations", {})
+    return all(
+        parse_quantity(hard.get(resource, -1)) == max(int(limit) - total, 0) + own
+        and parse_quantity(annotations.get(f"quota.capsule.clastix.io/used-{resource}", -1)) == total
+        for resource, limit in _LIMITS.items()
+    )
+
+
+async def _check(cluster: Cluster, tenants: int, members: int, *, rounds: int) -> None:
+    for path, each in _CHILDREN.items():
+        found = len(await cluster.items(path + _OURS))
+        require(found == each * tenants * members, f"{found} objects in {path}")
+    for tenant in await cluster.items(_TENANTS):
+        require(_is_ready(tenant, members), f"Tenant {tenant['metadata']['name']} is not Ready")
+    for quota in await cluster.items(_QUOTAS):
+        require(_is_right(quota, members, rounds=rounds), f"ResourceQuota {key(quota)} is wrong")
+
+
+def _objects_file(contender: str) -> Path:
+    return OUT / f"capsule-objects-{contender}.json"
+
+
+async def _save_objects(cluster: Cluster, file: Path) -> None:
+    paths = [_TENANTS, _NAMESPACES, f"{_GROUP}/globalresourcequotas", *(path + _OURS for path in _CHILDREN)]
+    objects = {
+        f"{Path(path.removesuffix(_OURS)).name} {key(item)}": _stable(item)
+        for path in paths
+        for item in await cluster.items(path)
+    }
+    file.write_text(json.dumps(objects))
+
+
+def _stable(value: Any, field: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _stable(inner, name) for name, inner in value.items() if name not in _VOLATILE}
+    if isinstance(value, list):
+        # Neither controller promises an order for these two.
+        order = {"conditions": "type", "spaces": "name"}.get(field)
+        return [_stable(inner) for inner in (sorted(value, key=lambda x: x[order]) if order else value)]
+    return value
+
+
+def _compare_objects(contenders: Sequence[str]) -> None:
+    if len(contenders) < len(_CONTENDERS):
+        return
+    ours, theirs = (json.loads(_objects_file(name).read_text()) for name in _CONTENDERS)
+    names = sorted(ours.keys() | theirs.keys())
+    differing = [name for name in names if ours.get(name) != theirs.get(name)]
+    with (OUT / "capsule.diff").open("w") as file:
+        for name in differing:
+            old, new = (yaml.safe_dump(side.get(name)).splitlines(keepends=True) for side in (theirs, ours))
+            file.writelines(difflib.unified_diff(old, new, f"upstream {name}", f"decklog {name}"))
+    console.print(f"{len(differing)} of {len(names)} objects differ from upstream's; see {file.name}")
+
+
+WORKLOAD = Workload("capsule", _CONTENDERS, run, _missing, _compare_objects)

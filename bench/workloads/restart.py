@@ -1,0 +1,52 @@
+"""A restart with nothing to do and 100,000 objects to cache: 50,000 Widgets and their ConfigMaps.
+
+The contender first settles them itself, then is restarted twice. The first restart is left alone,
+and gives the time, memory and writes. The second gets five edits a second for as long as the first
+was busy; those sent after its first answer show how long a fresh change waits behind the resync.
+"""
+
+import math
+
+from bench.harness.comparison import Figures, Trial, Workload
+from bench.harness.programs import Program
+from bench.workloads import widgets
+
+_EDITS_PER_SECOND = 5
+
+
+async def run(trial: Trial) -> Figures:
+    cluster, count = trial.cluster, trial.size(50_000, at_least=100)
+    view = await widgets.seed(cluster, count)
+    command = widgets.command(trial.contender)._replace(env={"BENCH_CHECK_CHILDREN": "1"})
+    with Program(cluster, command) as program:
+        await view.wait_for(count, widgets.is_current)
+        await program.wait_quiet()
+
+    before = await cluster.requests()
+    with Program(cluster, command) as program:
+        seconds = await program.wait_quiet() - program.started
+        after = await cluster.requests()
+        figures = {
+            "objects": 2 * count,
+            "seconds_until_quiet": seconds,
+            "cpu_seconds": program.cpu_seconds(),
+            "peak_memory_mb": program.peak_memory_mb(),
+            "api_reads": after.reads - before.reads,
+            "api_writes": after.writes - before.writes,
+        }
+
+    # Spread over the listing, so that no order of resync is favoured.
+    numbers = range(0, count, math.ceil(count / ((seconds + 1) * _EDITS_PER_SECOND)))
+    with Program(cluster, command) as program:
+        edits = await widgets.edit_steadily(cluster, view, numbers, per_second=_EDITS_PER_SECOND)
+    await widgets.check(cluster, count)
+    first_answer = min(answered for _, answered in edits)
+    # A contender that answered nothing while edits were being sent is judged on the last one.
+    fresh = [(sent, answered) for sent, answered in edits if sent > first_answer] or edits[-1:]
+    return figures | {
+        "first_answer_seconds": first_answer - program.started,
+        "longest_edit_wait_seconds": max(answered - sent for sent, answered in fresh),
+    }
+
+
+WORKLOAD = Workload("restart", widgets.CONTENDERS, run, widgets.missing)
