@@ -95,7 +95,7 @@ def lines(tx: Transaction, serials: Sequence[int]) -> list[Reconcile]:
     """The reconciles with these serials, in that order."""
     found = {}
     for row in tx.among(_LINES, reconciles.c.serial, serials):
-        values = [*row[: len(_COLUMNS)], Ref(*row[len(_COLUMNS) :])]
+        values: list[Any] = [*row[: len(_COLUMNS)], Ref(*row[len(_COLUMNS) :])]
         values[5] = Outcome(row.outcome)
         found[row.serial] = Reconcile(*values)
     return [found[serial] for serial in serials]

@@ -17,7 +17,7 @@ from decklog.store.database import Transaction
 from decklog.store.schema import events, feeds, listing_pages, object_id
 from decklog.store.versions import view
 
-_decode_page = msgspec.msgpack.Decoder(list[Item]).decode
+decode_page = msgspec.msgpack.Decoder(list[Item]).decode
 
 
 class EventWriter:
@@ -92,7 +92,7 @@ class EventWriter:
         known = {(row.namespace, row.name): row for row in tx.rows(view(tx, feed, kind.kind))}
         pages = sa.select(listing_pages.c.entries).filter_by(feed=feed).order_by(listing_pages.c.position)
         for (page,) in tx.rows(pages):
-            pairs = [(item, known.pop((item.namespace, item.name), None)) for item in _decode_page(page)]
+            pairs = [(item, known.pop((item.namespace, item.name), None)) for item in decode_page(page)]
             changed = [(item, old) for item, old in pairs if old is None or old.digest.hex() != item.digest]
             previous = contents.load(tx, [old.digest.hex() for _, old in changed if old])
             for item, old in changed:

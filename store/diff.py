@@ -1,0 +1,131 @@
+"""Field-level differences between two versions of an object, and the field managers behind them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+# These change with every write and say nothing of it.
+_NOISE = {("metadata", "resourceVersion"), ("metadata", "managedFields"), ("metadata", "generation")}
+_ITEM_KEYS = ("name", "type")
+
+
+class _Element(NamedTuple):
+    """A step into a list. `key` names the field that identifies the elements, where one does."""
+
+    place: int
+    key: str
+    value: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value[self.key]}" if self.key else str(self.place)
+
+
+_Path = tuple[str | _Element, ...]
+
+
+class FieldChange(msgspec.Struct, frozen=True):
+    """`before` is UNSET for a field that was added, and `after` for one that was removed."""
+
+    path: str
+    before: Any | UnsetType = UNSET
+    after: Any | UnsetType = UNSET
+
+
+class Difference:
+    """What changed between two JSON bodies, where None is an object that does not exist.
+
+    With `field`, only what changed at or below that path.
+    """
+
+    def __init__(self, before: bytes | None, after: bytes | None, *, field: str | None = None) -> None:
+        self._before = UNSET if before is None else msgspec.json.decode(before)
+        self._after = UNSET if after is None else msgspec.json.decode(after)
+        found = _walk((), self._before, self._after)
+        self._found = [change for change in found if field is None or _concerns(field, *change)]
+        self.changes = [FieldChange(_text(path), old, new) for path, old, new in self._found]
+
+    def managers(self) -> list[str]:
+        """Who made the changes, as far as `managedFields` tells. It often does not for a removal."""
+        entries = _entries(self._after)
+        paths = [path for path, _, new in self._found if new is not UNSET]
+        authors = [
+            entry for entry in entries if any(_owns(entry.get("fieldsV1", {}), path) for path in paths)
+        ]
+        if not authors:
+            stamps = {(entry.get("manager"), entry.get("time")) for entry in _entries(self._before)}
+            authors = [entry for entry in entries if (entry.get("manager"), entry.get("time")) not in stamps]
+        return sorted({entry["manager"] for entry in authors if entry.get("manager")})
+
+
+def _walk(path: _Path, old: Any, new: Any) -> Iterator[tuple[_Path, Any, Any]]:
+    if old == new and type(old) is type(new):
+        return
+    present = [side for side in (old, new) if side is not UNSET]
+    if any(present) and all(isinstance(side, dict) for side in present):
+        old, new = old or {}, new or {}
+        for key in sorted(old.keys() | new.keys()):
+            if path != ("metadata",) or (*path, key) not in _NOISE:
+                yield from _walk((*path, key), old.get(key, UNSET), new.get(key, UNSET))
+    elif any(present) and all(isinstance(s, list) and all(isinstance(e, dict) for e in s) for s in present):
+        key = next((key for key in _ITEM_KEYS if all(_identifies(key, side) for side in present)), "")
+        olds, news = _elements(old or [], key), _elements(new or [], key)
+        if [name for name in olds if name in news] != [name for name in news if name in olds]:
+            olds, news = _elements(old, ""), _elements(new, "")  # Reordered, which only positions show.
+        for name, element in (olds | news).items():
+            sides = (side[name].value if name in side else UNSET for side in (olds, news))
+            yield from _walk((*path, element), *sides)
+    else:
+        yield path, old, new
+
+
+def _identifies(key: str, elements: list[dict[str, Any]]) -> bool:
+    return len({element[key] for element in elements if isinstance(element.get(key), str)}) == len(elements)
+
+
+def _elements(values: list[dict[str, Any]], key: str) -> dict[str, _Element]:
+    return {str(element := _Element(place, key, value)): element for place, value in enumerate(values)}
+
+
+def _text(path: _Path) -> str:
+    def step(part: str | _Element) -> str:
+        if isinstance(part, _Element):
+            return f"[{part}]"
+        return f".{part}" if re.fullmatch(r"[\w-]+", part) else f"[{msgspec.json.encode(part).decode()}]"
+
+    return "".join(map(step, path)).removeprefix(".")
+
+
+def _dotted(text: str) -> str:
+    """One spelling for `.a.b`, `{.a.b}`, `a["b"]` and `a.b\\.c`, ending in a dot."""
+    return re.sub(r"""[{}\]"'\\]""", "", text.strip()).replace("[", ".").removeprefix("$").strip(".") + "."
+
+
+def _concerns(field: str, path: _Path, old: Any, new: Any) -> bool:
+    wanted = _dotted(field)
+    by_place = ".".join(str(part.place) if isinstance(part, _Element) else part for part in path)
+    whole_list = isinstance(old, list) or isinstance(new, list)
+    return any(
+        spelling.startswith(wanted) or (whole_list and wanted.startswith(spelling))
+        for spelling in (_dotted(".".join(map(str, path))), _dotted(by_place))
+    )
+
+
+def _entries(body: Any) -> list[dict[str, Any]]:
+    metadata = body.get("metadata") if isinstance(body, dict) else None
+    return metadata.get("managedFields") or [] if isinstance(metadata, dict) else []
+
+
+def _owns(fields: dict[str, Any], path: _Path) -> bool:
+    node: Any = fields
+    for part in path:
+        if isinstance(part, _Element):
+            keyed = ((msgspec.json.decode(key[2:]), inner) for key, inner in node.items() if key[:2] == "k:")
+            node = next((inner for key, inner in keyed if key.items() <= part.value.items()), None)
+        else:
+            node = node.get(f"f:{part}")
+        if not node:
+            return node is not None  # An empty set owns the whole value.
+    return True
