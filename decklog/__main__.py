@@ -1,0 +1,5 @@
+"""`python -m decklog`."""
+
+from decklog.cli.main import main
+
+main()

@@ -1,0 +1,194 @@
+"""A NATS connection that is opened again whenever it is found closed.
+
+nats-py's own reconnecting is off. It gives up for good after some errors, and it sends what it buffered
+while disconnected, when a stale lease renewal must never arrive.
+"""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+
+from decklog.errors import DecklogError
+
+REQUEST_SECONDS = 2.0
+RETRY_SECONDS = 0.2
+
+
+class BusError(DecklogError):
+    """NATS did not answer. What was sent may have arrived."""
+
+
+class NoResponder(BusError):
+    """Nothing listens on the subject: the stream is missing, or has no leader."""
+
+
+class Rejected(BusError):
+    """JetStream refused. `code` is its error code."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class NatsOptions:
+    url: str
+    """One or more servers, joined by commas, each as `nats://` or `tls://[user:password@]host[:port]`."""
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    credentials_file: Path | None = None
+    replicas: int = 0
+    """For new streams. 0 means three on a NATS cluster, else one."""
+    stream_bytes: int = 2**30
+    """The size limit of each new stream."""
+
+    def __repr__(self) -> str:
+        return "NatsOptions(...)"  # The URL holds a password.
+
+
+@dataclass(frozen=True)
+class _Server:
+    address: str
+    login: dict[str, Any]
+
+    @classmethod
+    def parse(cls, url: str) -> "_Server":
+        try:
+            parts = urlsplit(url if "://" in url else f"nats://{url}")
+            if parts.scheme not in ("nats", "tls") or not parts.hostname or parts.path.strip("/"):
+                raise ValueError
+            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+            address = f"{parts.scheme}://{host}:{parts.port or 4222}"
+        except ValueError:
+            raise DecklogError(
+                "the NATS URL is malformed: write nats://USER:PASSWORD@HOST:PORT, "
+                "with the password percent-encoded"
+            ) from None
+        if parts.password is not None:
+            return cls(address, {"user": unquote(parts.username or ""), "password": unquote(parts.password)})
+        return cls(address, {"token": unquote(parts.username)} if parts.username else {})
+
+
+class _ApiError(msgspec.Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class _Reply(msgspec.Struct):
+    error: _ApiError | None = None
+
+
+_reply = msgspec.json.Decoder(_Reply).decode
+
+
+class Connection:
+    def __init__(self, options: NatsOptions) -> None:
+        self.options = options
+        self._servers = [_Server.parse(url.strip()) for url in options.url.strip().strip(",").split(",")]
+        self._client: Client | None = None
+        self._opening = asyncio.Lock()
+
+    def __str__(self) -> str:
+        return ",".join(server.address for server in self._servers)
+
+    async def client(self) -> Client:
+        """The open client. Tries each server once, then raises BusError."""
+        if self._client is not None and self._client.is_connected:
+            return self._client
+        async with self._opening:
+            if self._client is None or not self._client.is_connected:
+                await self.close()
+                self._client = await self._open_any()
+            return self._client
+
+    async def close(self) -> None:
+        if (client := self._client) is not None:
+            self._client = None
+            await _close(client)
+
+    async def request(
+        self,
+        subject: str,
+        payload: bytes = b"",
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_SECONDS,
+    ) -> bytes:
+        """Ask JetStream, and return its JSON answer."""
+        client = await self.client()
+        try:
+            answer = (await client.request(subject, payload, timeout, headers=headers)).data
+        except nats.errors.NoRespondersError:
+            raise NoResponder(f"JetStream at {self} does not answer: check that it is enabled") from None
+        except (nats.errors.Error, OSError) as error:
+            raise BusError(f"NATS at {self} did not answer ({error}): check the server") from None
+        if b'"error"' in answer and (refusal := _reply(answer).error):
+            raise Rejected(f"NATS at {self} refused: {refusal.description}", refusal.err_code)
+        return answer
+
+    async def _open_any(self) -> Client:
+        cause = ""
+        for server in list(self._servers):
+            # The server that was used last is tried last, since it has most likely just failed.
+            self._servers.append(self._servers.pop(0))
+            try:
+                return await self._open(server)
+            except (nats.errors.Error, OSError, ValueError) as error:
+                cause = str(error) or "timed out"
+        raise BusError(f"cannot connect to NATS at {self} ({cause}): check DECKLOG_NATS_URL and the server")
+
+    async def _open(self, server: _Server) -> Client:
+        client, errors = Client(), list[Exception]()
+
+        async def note(error: Exception) -> None:
+            errors[:] = [error]
+
+        credentials = self.options.credentials_file
+        tls = self._tls(server)
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS + 1):
+                await client.connect(
+                    server.address,
+                    name="decklog",
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    connect_timeout=int(REQUEST_SECONDS),
+                    # A silent link is noticed in about the time of a lease; the default takes minutes.
+                    ping_interval=1,
+                    max_outstanding_pings=2,
+                    error_cb=note,
+                    tls=tls,
+                    user_credentials=str(credentials) if credentials else None,
+                    **server.login,
+                )
+        except BaseException as error:
+            await _close(client)
+            if isinstance(error, nats.errors.NoServersError) and errors:
+                raise errors[0] from None
+            raise
+        return client
+
+    def _tls(self, server: _Server) -> ssl.SSLContext | None:
+        options = self.options
+        if not (server.address.startswith("tls") or options.ca_file or options.cert_file):
+            return None
+        context = ssl.create_default_context(cafile=options.ca_file)
+        if options.cert_file:
+            context.load_cert_chain(options.cert_file, options.key_file)
+        return context
+
+
+async def _close(client: Client) -> None:
+    # Closing flushes, which a dead link never completes, and nats-py cannot close a half-open client.
+    with suppress(Exception):
+        async with asyncio.timeout(0.5):
+            await client.close()

@@ -1,0 +1,270 @@
+"""Leases on partitions, agreed through the one order of the LEASES stream.
+
+Each member appends a beat that lists the partitions it holds or claims, and follows everyone's beats.
+
+- A claim is won when the claimant reads its own beat and no member that was alive when it was sent
+  lists the partition. Of two claims, the later one sees the earlier.
+- A holder may act until LEASE_SECONDS after it *sent* its last acknowledged beat. Others count it dead
+  EXPIRY_SECONDS after they *received* its last beat. Both use their own monotonic clock.
+- An acknowledgement after the deadline revives nothing: the member drops all that it held.
+- A young or broken log may lack a holder's beats, so nobody claims until it covers EXPIRY_SECONDS.
+"""
+
+import asyncio
+import re
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from decklog.bus.cluster import LEASE_LOG_SECONDS, Bus
+from decklog.bus.connection import RETRY_SECONDS, BusError
+from decklog.bus.stream import Delivery
+from decklog.data.members import Beat, Share
+from decklog.data.partitions import assign, pack, unpack
+
+BEAT_SECONDS = 0.5
+LEASE_SECONDS = 3.0
+EXPIRY_SECONDS = 3.25
+# A beat this much older than our own, by the server's clock, is not from a live member.
+_STALE_SECONDS = 10.0
+
+
+def member_name(role: str) -> str:
+    """Unique to this run of this process, and safe in a subject."""
+    host = re.sub(r"[^-\w]", "-", socket.gethostname(), flags=re.ASCII)[:63]
+    return f"{role}-{host}-{secrets.token_hex(3)}"
+
+
+@dataclass
+class Pool:
+    """This member's side of one pool of partitions."""
+
+    name: str
+    size: int
+    gained: Callable[[int], None]
+    lost: Callable[[int], None]
+    """These partitions were handed over, or their lease ran out: all work on them must stop."""
+    in_use: Callable[[], int] = lambda: 0
+    """The partitions with work under way, which are not handed over until it ends."""
+    backlog: Callable[[], int] = lambda: 0
+    willing: bool = False
+    held: int = 0
+    assigned: int = 0
+    claimed: int = field(default=0, repr=False)
+
+    @property
+    def active(self) -> int:
+        """The partitions on which new work may start."""
+        return self.held & self.assigned
+
+
+@dataclass
+class Peer:
+    beat: Beat
+    seen: float
+    """When its beat was received, on our monotonic clock."""
+    stored: float
+    """When it was stored, on the server's clock."""
+
+    def alive(self, at: float) -> bool:
+        return not self.beat.left and at < self.seen + EXPIRY_SECONDS
+
+
+class Membership:
+    """`describe` returns the other fields of each beat. `exclusive` says that no other process has the NATS."""
+
+    def __init__(
+        self, bus: Bus, role: str, describe: Callable[[], dict[str, Any]] = dict, *, exclusive: bool = False
+    ) -> None:
+        self.name = member_name(role)
+        self.pools: list[Pool] = []
+        self.peers: dict[str, Peer] = {}
+        """The latest beat of every other member in the log, dead ones included."""
+        self.joined = asyncio.Event()
+        """Set once `peers` has caught up."""
+        self.on_peer: Callable[[], None] = lambda: None
+        self.exclusive = exclusive
+        self._bus = bus
+        self._role = role
+        self._describe = describe
+        self._due = asyncio.Event()
+        self._number = 0
+        self._deadline = 0.0
+        self._claim: tuple[int, float] | None = None  # The number of the beat that made it, and when.
+        self._log_began = float("inf")  # From when we know every beat.
+        self._created = 0.0
+
+    @property
+    def valid(self) -> bool:
+        """Whether the lease holds at this instant."""
+        return time.monotonic() < self._deadline
+
+    @property
+    def log_is_young(self) -> bool:
+        """Whether earlier holders may be missing from `peers`."""
+        return not self.exclusive and time.monotonic() < self._log_began + _STALE_SECONDS
+
+    def alive(self) -> list[Beat]:
+        now = time.monotonic()
+        return [peer.beat for peer in self.peers.values() if peer.alive(now)]
+
+    def announce(self) -> None:
+        """Beat now, because something that others act on has changed."""
+        self._due.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._listen())
+            group.create_task(self._beat_on())
+
+    async def leave(self) -> None:
+        """Give up everything, once `run` is cancelled and all work has ended."""
+        self._deadline = 0.0
+        self._number += 1
+        beat = Beat(self.name, self._role, self._number, left=True, **self._describe())
+        with suppress(BusError):  # Then the lease runs out by itself.
+            await self._bus.leases.append(self.name, beat)
+
+    async def _beat_on(self) -> None:
+        while True:
+            self._due.clear()
+            self._check_lease()
+            self._plan()
+            sent = time.monotonic()
+            self._number += 1
+            if self._claim is None and any(pool.claimed for pool in self.pools):
+                self._claim = self._number, sent
+            shares = {
+                pool.name: Share(pack(pool.held | pool.claimed), pool.willing, pool.backlog())
+                for pool in self.pools
+            }
+            problems = self._bus.health.report()
+            beat = Beat(self.name, self._role, self._number, shares, problems=problems, **self._describe())
+            try:
+                await self._bus.leases.append(self.name, beat)
+            except BusError as error:
+                self._bus.health.problem("lease", str(error))
+                self._drop_claim()
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            self._check_lease()
+            self._deadline = sent + LEASE_SECONDS
+            self._bus.health.ok("lease")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._pause()):
+                    await self._due.wait()
+
+    def _pause(self) -> float:
+        """Until the next beat, or sooner if a claim becomes possible."""
+        now = time.monotonic()
+        moments = [self._log_began, *(peer.seen for peer in self.peers.values())]
+        waits = [moment + EXPIRY_SECONDS + 0.01 - now for moment in moments]
+        return min([BEAT_SECONDS, *(wait for wait in waits if wait > 0)])
+
+    def _check_lease(self) -> None:
+        if self.valid or not self._deadline:
+            return
+        self._deadline = 0.0
+        self._drop_claim()
+        for pool in self.pools:
+            if held := pool.held:
+                self._bus.health.problem("lease", "it ran out: NATS was away, or this process was stalled")
+                pool.held = 0
+                pool.lost(held)
+
+    def _drop_claim(self) -> None:
+        self._claim = None
+        for pool in self.pools:
+            pool.claimed = 0
+
+    def _plan(self) -> None:
+        """Release what should move, and claim what is free."""
+        now = time.monotonic()
+        beats = self.alive()
+        may_claim = self._claim is None and self.valid and now >= self._log_began + EXPIRY_SECONDS
+        for pool in self.pools:
+            members = [beat.member for beat in beats if beat.shares.get(pool.name, Share()).willing]
+            before, pool.assigned = pool.active, 0
+            if pool.willing and pool.size == 1 and (pool.held or self._taken(pool, now)):
+                pool.assigned = (
+                    pool.held
+                )  # There is nothing to share out, so a standby never ousts the holder.
+            elif pool.willing:
+                pool.assigned = assign(pool.name, pool.size, [*members, self.name])[self.name]
+            if (leaving := pool.held & ~pool.assigned) and (released := leaving & ~pool.in_use()):
+                pool.held &= ~released
+                pool.lost(released)
+            if regained := pool.active & ~before:
+                pool.gained(regained)
+            if may_claim:
+                pool.claimed = pool.assigned & ~pool.held & ~self._taken(pool, now)
+
+    def _taken(self, pool: Pool, at: float) -> int:
+        taken = 0
+        for peer in self.peers.values():
+            if peer.alive(at) and (share := peer.beat.shares.get(pool.name)):
+                taken |= unpack(share.partitions)
+        return taken
+
+    async def _listen(self) -> None:
+        while not self._created:
+            with suppress(BusError):
+                state = await self._bus.leases.state()
+                self._created = state.created
+                break
+            await asyncio.sleep(RETRY_SECONDS)
+        async with aclosing(self._bus.leases.follow()) as deliveries:
+            async for delivery in deliveries:
+                if delivery.gap and self.joined.is_set():
+                    self._log_began = time.monotonic()
+                    self._drop_claim()
+                if (beat := delivery.value) is None:
+                    continue
+                if beat.member == self.name:
+                    self._hear_self(beat, delivery)
+                else:
+                    self._hear_peer(beat, delivery)
+
+    def _hear_peer(self, beat: Beat, delivery: Delivery[Beat]) -> None:
+        if self.exclusive and not self.joined.is_set():
+            return  # From an earlier run. Parts of this process will beat again.
+        known = self.peers.get(beat.member)
+        self.peers[beat.member] = Peer(beat, time.monotonic(), delivery.time)
+        if self.joined.is_set():
+            if known is None or beat.left or _holdings(known.beat) != _holdings(beat):
+                self.announce()
+            self.on_peer()
+
+    def _hear_self(self, beat: Beat, delivery: Delivery[Beat]) -> None:
+        now = time.monotonic()
+        if not self.joined.is_set():
+            self._log_began = now - (EXPIRY_SECONDS if self.exclusive else delivery.time - self._created)
+            for peer in self.peers.values():
+                if (age := delivery.time - peer.stored) > _STALE_SECONDS:
+                    peer.seen = now - age
+            self.joined.set()
+            self.announce()
+            self.on_peer()
+        for name in [name for name, peer in self.peers.items() if now > peer.seen + LEASE_LOG_SECONDS]:
+            del self.peers[name]
+        if self._claim is not None and beat.number >= self._claim[0]:
+            self._settle_claim(self._claim[1])
+
+    def _settle_claim(self, sent: float) -> None:
+        self._check_lease()
+        for pool in self.pools:
+            won = pool.claimed & ~self._taken(pool, sent)
+            pool.held |= won
+            if won != pool.claimed:
+                self.announce()
+            if won & pool.assigned:
+                pool.gained(won & pool.assigned)
+        self._drop_claim()
+
+
+def _holdings(beat: Beat) -> dict[str, tuple[bytes, bool]]:
+    return {pool: (share.partitions, share.willing) for pool, share in beat.shares.items()}

@@ -1,0 +1,1 @@
+"""The `decklog` command. Each subcommand imports its heavy libraries only when it runs."""

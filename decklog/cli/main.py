@@ -1,0 +1,44 @@
+"""The entry point. A command's module is imported only when that command is asked for."""
+
+import os
+import pkgutil
+import sys
+
+import click
+
+from decklog.errors import DecklogError
+
+COMMANDS = {
+    "run": "decklog.cli.run:run",
+    "watcher": "decklog.cli.parts:watcher",
+    "worker": "decklog.cli.parts:worker",
+}
+
+_ESCAPES = {code: " " for code in (*range(32), *range(127, 160))}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="decklog")
+def decklog() -> None:
+    """Kubernetes controllers in Python, with every reconcile recorded and replayable."""
+
+
+def main() -> None:
+    """Exit status 1 is left to commands whose answer is no, such as a replay that differs."""
+    try:
+        decklog(prog_name="decklog")
+    except DecklogError as error:
+        click.echo(f"decklog: {str(error).translate(_ESCAPES)}", err=True)
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

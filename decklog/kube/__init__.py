@@ -1,0 +1,1 @@
+"""The one adapter for Kubernetes HTTP. Objects pass through it as bytes."""

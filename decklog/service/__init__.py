@@ -1,0 +1,1 @@
+"""What every long-running command has: logs, health, metrics and an orderly stop."""

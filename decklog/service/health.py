@@ -1,0 +1,35 @@
+"""What currently keeps a process from doing its work."""
+
+import logging
+import time
+
+log = logging.getLogger("decklog")
+
+
+class Health:
+    """The process is ready while no subject has a problem. Each change is logged once."""
+
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}
+        self.since: dict[str, float] = {}
+        self._logged: set[str] = set()
+
+    def waiting(self, subject: str, reason: str) -> None:
+        """Not ready, for a reason that is normal at start-up."""
+        self.problems[subject] = reason
+        self.since.setdefault(subject, time.monotonic())
+
+    def problem(self, subject: str, problem: str) -> None:
+        if self.problems.get(subject) != problem or subject not in self._logged:
+            log.warning("%s: %s", subject, problem)
+        self._logged.add(subject)
+        self.waiting(subject, problem)
+
+    def ok(self, subject: str) -> None:
+        self.since.pop(subject, None)
+        if self.problems.pop(subject, None) is not None and subject in self._logged:
+            self._logged.discard(subject)
+            log.info("%s: recovered", subject)
+
+    def report(self) -> list[str]:
+        return [f"{subject}: {problem}" for subject, problem in self.problems.items()]

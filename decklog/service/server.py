@@ -1,0 +1,116 @@
+"""Runs a long-lived part until SIGTERM or Ctrl-C, and serves /healthz, /readyz and /metrics."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import uvloop
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+
+from decklog.errors import DecklogError
+from decklog.service.health import Health
+
+log = logging.getLogger("decklog")
+
+
+@dataclass
+class Service:
+    """What a part is given. It should finish its work and return once `stopping` is set."""
+
+    health: Health = field(default_factory=Health)
+    registry: CollectorRegistry = field(default_factory=CollectorRegistry)
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    url: str = ""
+    fallback: Callable[[web.Request], Awaitable[web.StreamResponse]] | None = None
+    """Answers every other path."""
+
+
+def serve(main: Callable[[Service], Awaitable[None]], *, host: str, port: int) -> None:
+    """A second signal cancels `main`. If any of its tasks fails, so does the process."""
+    # Modules and caches live long, and the default thresholds would have them walked again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        uvloop.run(_serve(main, host, port))
+    except BaseExceptionGroup as group:
+        expected, unexpected = group.split(DecklogError)
+        if expected is None or unexpected is not None:
+            raise
+        error: BaseException = expected
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
+
+
+async def _serve(main: Callable[[Service], Awaitable[None]], host: str, port: int) -> None:
+    service = Service(registry=REGISTRY)
+    service.health.waiting("process", "starting")
+    runner = web.AppRunner(_application(service), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise DecklogError(
+                f"cannot listen on {host}:{port} ({error.strerror}): choose another --port, or 0 for any"
+            ) from None
+        service.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        log.info("serving health and metrics on %s", service.url, extra={"url": service.url})
+        task = asyncio.ensure_future(main(service))
+
+        def stop() -> None:
+            if service.stopping.is_set():
+                task.cancel()
+            service.stopping.set()
+            service.health.waiting("process", "stopping")
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+    finally:
+        await runner.cleanup()
+
+
+def _application(service: Service) -> web.Application:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        problems = service.health.report()
+        return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(service.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
+    async def other(request: web.Request) -> web.StreamResponse:
+        if service.fallback is None:
+            raise web.HTTPNotFound(text="try /healthz, /readyz or /metrics\n")
+        return await service.fallback(request)
+
+    application = web.Application()
+    application.add_routes(
+        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    )
+    application.router.add_route("*", "/{path:.*}", other)
+    return application
+
+
+async def until_stopped(service: Service, work: Awaitable[None]) -> None:
+    """Run work that needs no orderly end, and cancel it when the process stops."""
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(_awaited(work))
+        service.health.ok("process")
+        await service.stopping.wait()
+        task.cancel()
+
+
+async def _awaited(work: Awaitable[None]) -> None:
+    await work

@@ -1,0 +1,235 @@
+"""Lists and watches one feed, and publishes what it sees. It keeps no objects.
+
+Only a watch that the server ended on time is resumed. Any other end is followed by a listing, since the
+server may have been restored: it would accept a watch from a future version, and miss changes.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed
+from decklog.data.objects import Item, Page, parse_page
+from decklog.data.redaction import redact_secret
+from decklog.errors import ApiError, NotFound
+from decklog.kube.client import KubeClient, path_of, status_error
+from decklog.kube.discovery import resources_of
+from decklog.service.health import Health
+from decklog.watcher.metrics import WatcherMetrics
+from decklog.watcher.publisher import Publisher
+
+log = logging.getLogger("decklog.watcher")
+
+_PAGE_SIZE = 500
+_CHANGE_TYPES = {change.name: change for change in ChangeType}
+
+
+@dataclass(frozen=True)
+class Timing:
+    watch_seconds: int = 90
+    """How long the server keeps a watch. One that stays silent beyond that has stalled."""
+    stall_seconds: float = 10
+    relist_seconds: float = 3600
+    """Bounds both what a new worker must read and how long an unnoticed miss can last."""
+    retry_seconds: float = 5
+    """The longest pause before a missing or failing kind is tried again."""
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_event = msgspec.json.Decoder(_Event).decode
+
+
+class FeedWatcher:
+    """`resume` is the feed's last batch in the stream, if it has one."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        resume: Batch | None,
+        kube: KubeClient,
+        publisher: Publisher,
+        health: Health,
+        metrics: WatcherMetrics,
+        timing: Timing,
+    ) -> None:
+        self.feed = feed
+        self.listing = resume.listing if resume else 0
+        """The sequence of the latest BEGIN or UNAVAILABLE."""
+        self._version = resume.resource_version if resume else ""
+        self._state: tuple[object, ...] | None = (
+            None  # What was last published about a failing or absent kind.
+        )
+        self._broken = "the watcher was restarted" if resume else ""
+        self._asked = asyncio.Event()
+        self._kube = kube
+        self._publisher = publisher
+        self._health = health
+        self._timing = timing
+        self._path = path_of(feed.kind, feed.namespace)
+        self._events = metrics.events.labels(str(feed.kind))
+        self._listings = metrics.listings.labels(str(feed.kind))
+
+    def relist(self, after: int) -> None:
+        """See to it that a listing begins after this sequence."""
+        if self.listing <= after:
+            self._asked.set()
+
+    async def run(self) -> None:
+        """Raises BusError; outlasts everything that the API server does."""
+        subject, pause = f"watch of {self.feed}", 0.0
+        try:
+            if self._version and not self._asked.is_set():
+                await self._check_resumable()
+            while True:
+                began = time.monotonic()
+                try:
+                    if self._version or await self._list():
+                        self._health.ok(subject)
+                        await self._watch_until_asked()
+                        pause = 0.0
+                        continue
+                    self._health.ok(subject)
+                except (ApiError, msgspec.DecodeError) as error:
+                    if self._version:
+                        log.info("the watch of %s ended, so it is listed again: %s", self.feed, error)
+                    else:
+                        self._health.problem(subject, str(error))
+                        await self._report_unavailable(str(error))
+                    self._version, self._broken = "", str(error)
+                lasted = time.monotonic() - began > self._timing.retry_seconds
+                pause = 0.0 if lasted else min(pause * 2 or 0.1, self._timing.retry_seconds)
+                await asyncio.sleep(pause)
+        finally:
+            self._health.ok(subject)
+
+    async def _check_resumable(self) -> None:
+        try:
+            current = (await self._page("", limit=1)).metadata.resource_version
+            if int(current) >= int(self._version):
+                self._broken = ""
+                return
+        except (ApiError, ValueError, msgspec.DecodeError):
+            pass
+        self._version = ""
+
+    async def _publish(self, type: BatchType, **fields: Any) -> int:
+        return await self._publisher.publish(
+            Batch(self.feed, type, time.time(), listing=self.listing, **fields)
+        )
+
+    async def _report_unavailable(self, cause: str) -> None:
+        if self._state != (cause,) or self._asked.is_set():
+            self.listing = await self._publish(BatchType.UNAVAILABLE, detail=cause)
+            self._asked.clear()
+            self._state = (cause,)
+
+    async def _page(self, token: str, limit: int = _PAGE_SIZE) -> Page:
+        params = [("limit", str(limit)), *([("continue", token)] if token else [])]
+        return parse_page(await self._kube.request("GET", self._path, params))
+
+    async def _list(self) -> bool:
+        """Publish a listing. Returns whether the kind is served."""
+        if self._state is not None and not self._asked.is_set():
+            # Probe first, so that a kind that stays missing or forbidden adds nothing to the stream.
+            try:
+                await self._page("", limit=1)
+            except NotFound:
+                if self._state == ():
+                    return False
+        reason = self._broken or ("a worker asked" if self._asked.is_set() else "routine")
+        names = await self._names()
+        # BEGIN is stored before the list is asked for, so the listing is newer than anything before it.
+        self.listing = await self._publish(
+            BatchType.BEGIN, detail=reason, gap=bool(self._broken), names=names
+        )
+        self._asked.clear()
+        self._state, self._broken = None, ""
+        self._listings.inc()
+        try:
+            page = await self._page("")
+        except NotFound:
+            await self._publish(BatchType.END, absent=True)
+            self._state = ()
+            return False
+        while True:
+            if changes := [
+                Change(ChangeType.ADDED, self._item(body)) for body in page.bodies(self.feed.kind)
+            ]:
+                await self._publish(BatchType.PAGE, changes=changes)
+            if not page.metadata.token:
+                break
+            page = await self._page(page.metadata.token)
+        self._version = page.metadata.resource_version
+        await self._publish(BatchType.END, resource_version=self._version)
+        return True
+
+    async def _names(self) -> tuple[str, ...]:
+        kind = self.feed.kind
+        for found in await resources_of(self._kube, kind.group, kind.version):
+            if found.kind.plural == kind.plural:
+                if found.kind != kind:
+                    scope = "namespaced" if found.kind.namespaced else "cluster-scoped"
+                    raise ApiError(f"{kind} is the {scope} kind {found.kind.kind}: correct the model", 400)
+                return (found.singular, *found.short_names)
+        return ()
+
+    def _item(self, body: bytes) -> Item:
+        return Item.of(redact_secret(body) if self.feed.kind.is_secret else body)
+
+    async def _watch_until_asked(self) -> None:
+        """Returns when it is time for a listing; raises when the watch breaks."""
+        watching = asyncio.ensure_future(self._watch_on())
+        asked = asyncio.ensure_future(self._asked.wait())
+        try:
+            period = self._timing.relist_seconds * random.uniform(0.9, 1.1)
+            await asyncio.wait([watching, asked], timeout=period, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            asked.cancel()
+            watching.cancel()
+            await asyncio.wait([watching])
+            error = None if watching.cancelled() else watching.exception()
+        if error is not None:
+            raise error
+        self._version = ""
+
+    async def _watch_on(self) -> None:
+        seconds = self._timing.watch_seconds
+        while True:
+            began = time.monotonic()
+            params = {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+            params["resourceVersion"] = self._version
+            silence = seconds + self._timing.stall_seconds
+            async with aclosing(
+                self._kube.lines(self._path, params.items(), silence_seconds=silence)
+            ) as chunks:
+                async for lines in chunks:
+                    await self._forward(lines)
+            if time.monotonic() - began < seconds * 0.9:
+                raise ApiError("the server closed the watch early")
+
+    async def _forward(self, lines: list[bytes]) -> None:
+        changes, version, error = [], self._version, None
+        for event in map(_event, lines):
+            if event.type == "ERROR":
+                error = status_error(bytes(event.object))
+                break
+            item = self._item(bytes(event.object))
+            version = item.resource_version
+            if event.type in _CHANGE_TYPES:
+                changes.append(Change(_CHANGE_TYPES[event.type], item))
+        if changes or version != self._version:
+            await self._publish(BatchType.EVENTS, changes=changes, resource_version=version)
+            self._events.inc(len(changes))
+            self._version = version
+        if error is not None:
+            raise error

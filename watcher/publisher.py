@@ -1,0 +1,41 @@
+"""Appends to EVENTS so that two watchers that overlap can never interleave."""
+
+import asyncio
+from collections.abc import Callable
+
+from decklog.bus import Bus, BusError
+from decklog.bus.cluster import feed_subject
+from decklog.data.events import Batch, Position
+
+
+class Publisher:
+    """Each message names the sequence that it follows, and only one is in flight.
+
+    Pipelined, a rejected message could be followed by an accepted one, which leaves a hole. After any
+    failure the tail is unknown, so the publisher is finished and the watcher starts over from the stream.
+    """
+
+    def __init__(self, bus: Bus, tail: Position, leased: Callable[[], bool]) -> None:
+        self.tail = tail
+        self._bus = bus
+        self._leased = leased
+        self._turn = asyncio.Lock()
+        self._failed = False
+
+    async def publish(self, batch: Batch) -> int:
+        """Returns the batch's sequence. A feed that is cancelled meanwhile does not cut the message off."""
+        task = asyncio.ensure_future(self._publish(batch))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def _publish(self, batch: Batch) -> int:
+        async with self._turn:
+            if self._failed or not self._leased():
+                raise BusError("the watcher's lease ran out, or its last message was not confirmed")
+            self._failed = True
+            sequence = await self._bus.events.append(
+                feed_subject(batch.feed), batch, after=self.tail.sequence
+            )
+            self._failed = False
+            self.tail = Position(self.tail.epoch, sequence)
+            return sequence

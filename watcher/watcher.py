@@ -1,0 +1,139 @@
+"""Runs the feeds that members want, for as long as this watcher holds the lease."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry
+
+from decklog.bus import Bus, BusError
+from decklog.bus.cluster import feed_subject
+from decklog.bus.connection import RETRY_SECONDS
+from decklog.bus.membership import Membership, Pool
+from decklog.data.events import Feed
+from decklog.kube.client import KubeClient
+from decklog.watcher.feed import FeedWatcher, Timing
+from decklog.watcher.metrics import WatcherMetrics
+from decklog.watcher.publisher import Publisher
+
+log = logging.getLogger("decklog.watcher")
+
+POOL = "@watcher"
+# History stays whole across a restart of all workers.
+_LINGER_SECONDS = 600
+_CHECK_SECONDS = 2
+
+
+@dataclass
+class _Running:
+    watcher: FeedWatcher
+    task: asyncio.Task[None]
+
+
+class Watcher:
+    """`feeds` are watched whether or not a worker wants them."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        kube: KubeClient,
+        registry: CollectorRegistry,
+        *,
+        feeds: Sequence[Feed] = (),
+        timing: Timing | None = None,
+        exclusive: bool = False,
+    ) -> None:
+        self._bus = bus
+        self._kube = kube
+        self._metrics = WatcherMetrics(registry)
+        self._timing = timing or Timing()
+        self._always = list(feeds)
+        self._wanted: dict[Feed, float] = {}
+        self._changed = asyncio.Event()
+        self._tenure = 0
+        self._pool = Pool(POOL, 1, self._lease_changed, self._lease_changed, willing=True)
+        self.membership = Membership(bus, "watcher", lambda: {"feeds": self._always}, exclusive=exclusive)
+        self.membership.pools.append(self._pool)
+        self.membership.on_peer = self._changed.set
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.membership.run())
+                group.create_task(self._serve())
+        finally:
+            await self.membership.leave()
+
+    def _lease_changed(self, _: int) -> None:
+        log.info("%s %s", self.membership.name, "is watching" if self._pool.active else "stands by")
+        self._tenure += 1
+        self._changed.set()
+
+    async def _serve(self) -> None:
+        while True:
+            self._metrics.active.set(self._pool.active)
+            if not self._pool.active:
+                self._bus.health.ok("publishing")
+                await self._wait_changed(_CHECK_SECONDS)
+                continue
+            try:
+                await self._publish_feeds(self._tenure)
+            except* BusError as failures:
+                self._bus.health.problem("publishing", str(failures.exceptions[0]))
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _wait_changed(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
+        self._changed.clear()
+
+    async def _publish_feeds(self, tenure: int) -> None:
+        """Carry on from what the stream holds, until the lease or the stream changes."""
+        state = await self._bus.events.state()
+        publisher = Publisher(self._bus, state.tail, lambda: self._tenure == tenure and self.membership.valid)
+        running: dict[Feed, _Running] = {}
+        began = checked = time.monotonic()
+        async with asyncio.TaskGroup() as group:
+            while self._tenure == tenure:
+                wanted = self._wanted_feeds()
+                for feed in [feed for feed in running if feed not in wanted]:
+                    running.pop(feed).task.cancel()
+                for feed in [feed for feed in wanted if feed not in running]:
+                    last = await self._bus.events.last(feed_subject(feed))
+                    watcher = FeedWatcher(
+                        feed,
+                        last[1] if last else None,
+                        self._kube,
+                        publisher,
+                        self._bus.health,
+                        self._metrics,
+                        self._timing,
+                    )
+                    running[feed] = _Running(watcher, group.create_task(watcher.run()))
+                for beat in self.membership.alive():
+                    for feed, after in beat.relist:
+                        if after.epoch != state.epoch:
+                            checked = 0.0
+                        elif feed in running:
+                            running[feed].watcher.relist(after.sequence)
+                if time.monotonic() > checked + _CHECK_SECONDS:
+                    tail, checked = publisher.tail, time.monotonic()
+                    current = await self._bus.events.state()
+                    if current.epoch != tail.epoch or current.last < tail.sequence:
+                        raise BusError("EVENTS was wiped or lost messages, so the watcher starts over")
+                if publisher.tail != state.tail or time.monotonic() > began + _CHECK_SECONDS:
+                    self._bus.health.ok("publishing")
+                await self._wait_changed(_CHECK_SECONDS)
+            for entry in running.values():
+                entry.task.cancel()
+
+    def _wanted_feeds(self) -> dict[Feed, float]:
+        now = time.monotonic()
+        for feeds in (self._always, *(beat.feeds for beat in self.membership.alive())):
+            self._wanted.update(dict.fromkeys(feeds, now))
+        self._wanted = {feed: at for feed, at in self._wanted.items() if now < at + _LINGER_SECONDS}
+        return self._wanted
