@@ -61,6 +61,14 @@ def patched(current: Any, patch: Any) -> Any:
     return result
 
 
+def overlaid(items: Sequence[Item], changes: dict[Key, Item | None], selection: Selection) -> Sequence[Item]:
+    """A list's result, had these objects been otherwise. None is absent."""
+    if not changes:
+        return items
+    changed = Table(filter(None, changes.values())).select(selection)
+    return sorted([*(item for item in items if item.key not in changes), *changed], key=lambda item: item.key)
+
+
 def _spec(obj: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in obj.items() if key not in ("metadata", "status")}
 
@@ -114,10 +122,7 @@ class Simulation:
 
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         written = self._overlay(Op.LIST, kind.ref(), str(selection))
-        items = self._source.list(kind, selection)
-        if written:
-            ours = Table(filter(None, written.values())).select(selection)
-            items = sorted([*(item for item in items if item.key not in written), *ours], key=lambda i: i.key)
+        items = overlaid(self._source.list(kind, selection), written, selection)
         self._hand_out(items)
         return items
 

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 
 from decklog.data.records import Outcome, Record, Write
-from decklog.replay.matching import Address, address, content
-from decklog.replay.recorded import describe_write
+from decklog.replay.matching import Address, Subject, address, content
 
 
 class Verdict(enum.StrEnum):
@@ -33,6 +32,13 @@ class Difference:
         return "\n".join([self.title, *(f"    {line}" for line in self.lines)])
 
 
+def lacking(what: Subject | str, part: str = "", reason: str = "") -> Difference:
+    """Says that a replay stopped for want of something."""
+    start = f"stopped: the recording lacks {part}"
+    pattern = what if isinstance(what, str) else what.pattern
+    return Difference(f"{start}{what}", start + pattern, (reason,) if reason else ())
+
+
 @dataclass(frozen=True)
 class Comparison:
     """`str()` gives "same", or what differs field by field."""
@@ -40,7 +46,7 @@ class Comparison:
     recorded: Record
     replayed: Record | None = None
     differences: Sequence[Difference] = ()
-    missing: Sequence[str] = ()
+    missing: Sequence[Difference] = ()
     """What the code asked for and the recording lacks."""
     reconstructed: Sequence[str] = ()
     """The reads that were answered from recorded events, since the original did not make them."""
@@ -68,7 +74,7 @@ class Comparison:
     def __str__(self) -> str:
         lines = [f"{self.verdict}: {self.note}" if self.note else str(self.verdict)]
         lines += map(str, self.differences)
-        lines += (f"stopped, because the recording lacks {what}" for what in self.missing)
+        lines += map(str, self.missing)
         lines += (f"reconstructed from recorded events: {what}" for what in self.reconstructed)
         return "\n".join(lines)
 
@@ -95,10 +101,10 @@ def _write_difference(old: Write | None, new: Write | None) -> Difference:
     assert write is not None
     label = "changed" if old and new else "added" if new else "dropped"
     changes = list(_fields(content(old) if old else _ABSENT, content(new) if new else _ABSENT))
-    sort = describe_write(msgspec.structs.replace(write, ref=write.ref))
+    what = Subject.of(write)
     paths = f": {', '.join(path for path, _, _ in changes)}" if old and new else ""
     lines = [f"{path}: {_show(before)} -> {_show(after)}" for path, before, after in changes]
-    return Difference(f"{label}: {describe_write(write)}", f"{label}: {sort}{paths}", lines)
+    return Difference(f"{label}: {what}", f"{label}: {what.pattern}{paths}", lines)
 
 
 def write_differences(dropped: Sequence[Write], added: Sequence[Write], *, whole: bool) -> list[Difference]:

@@ -2,15 +2,40 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from decklog.data.objects import Ref
-from decklog.data.records import Verb, Write
+from decklog.data.records import Op, Verb, Write
 from decklog.data.redaction import MASK
 
 Address = tuple[Verb, Ref, str]
+
+
+class Subject(NamedTuple):
+    """A call, as a report names it."""
+
+    action: str
+    ref: Ref
+    query: str = ""
+
+    @classmethod
+    def of(cls, write: Write) -> "Subject":
+        return cls(f"{write.verb} {write.subresource} of" if write.subresource else write.verb, write.ref)
+
+    @property
+    def pattern(self) -> str:
+        """Without the object's name. An effect or observation is known by its function."""
+        return f"{self.action} {self.ref.name if self._is_function else self.ref.kind}"
+
+    @property
+    def _is_function(self) -> bool:
+        return self.action in (Verb.EFFECT, Op.OBSERVE)
+
+    def __str__(self) -> str:
+        text = self.pattern if self._is_function else f"{self.action} {self.ref}"
+        return f"{text} ({self.query})" if self.query else text
 
 
 def address(write: Write) -> Address:
@@ -20,10 +45,11 @@ def address(write: Write) -> Address:
 def content(write: Write) -> Any:
     """What a write asks for. Which version it expects follows from earlier writes, and is no decision."""
     data = msgspec.json.decode(write.body)
-    if write.verb is not Verb.EFFECT:
-        for holder in (data.get("metadata"), data.get("preconditions")):
-            if holder and "resourceVersion" in holder:
-                holder["resourceVersion"] = "[checked]"
+    if not isinstance(data, dict):
+        return {"arguments": data}
+    for holder in (data.get("metadata"), data.get("preconditions")):
+        if isinstance(holder, dict) and "resourceVersion" in holder:
+            holder["resourceVersion"] = "[checked]"
     return data
 
 

@@ -14,9 +14,10 @@ from decklog.api.backend import Call, Target
 from decklog.api.simulation import Simulation, Unanswerable, patched
 from decklog.api.status import merge_patch
 from decklog.data.objects import Item, Key, Kind, Ref
-from decklog.data.records import Op, Outcome, Read, Record, Verb, Write, unpack_digests
+from decklog.data.records import Op, Outcome, Read, Record, Write, unpack_digests
 from decklog.data.table import Selection
-from decklog.replay.matching import Unmatched, content, fits
+from decklog.replay.comparison import Difference, lacking
+from decklog.replay.matching import Subject, Unmatched, content, fits
 from decklog.replay.turns import Turns
 
 CUT_SHORT = (Outcome.INTERRUPTED, Outcome.TIMEOUT)
@@ -33,10 +34,6 @@ class Past(Protocol):
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]: ...
 
 
-def describe_read(op: Op, ref: Ref, query: str = "") -> str:
-    return f"{op} {ref} ({query})" if query else f"{op} {ref}"
-
-
 class _Typed(msgspec.Struct, rename="camel", gc=False):
     api_version: str = ""
 
@@ -48,7 +45,7 @@ class Recorded:
     """Reads as they were recorded. `Replayed` lays a changed controller's writes over them."""
 
     def __init__(self, record: Record, past: Past | None, stop: Callable[[str], None]) -> None:
-        self.missing: list[str] = []
+        self.missing: list[Difference] = []
         """What the pass needed and the recording lacks."""
         self.reconstructed: list[str] = []
         self.unmatched = Unmatched(record.writes)
@@ -57,7 +54,7 @@ class Recorded:
         self._objects = record.objects
         self._past = past
         self._stop = stop
-        self._awaited: list[str] = []
+        self._awaited: list[Difference] = []
         self._reads: dict[tuple[Op, Ref, str], deque[Read]] = defaultdict(deque)
         self._last: dict[tuple[Op, Ref, str], Read] = {}
         # `ensure` gets the object and then asks whether it is settled: (ref, which get, wish).
@@ -86,7 +83,7 @@ class Recorded:
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         ref, query = kind.ref(), str(selection)
         if (read := self._cached(Op.LIST, ref, query)) is not None:
-            members = unpack_digests(self.content(read.result, describe_read(Op.LIST, ref, query)))
+            members = unpack_digests(self.content(read.result, Subject(Op.LIST, ref, query)))
             return [self._item(kind, read, member) for member in members]
         return [*filter(None, self._reconstruct(Op.LIST, ref, query, lambda p: p.list(kind, selection)))]
 
@@ -104,32 +101,33 @@ class Recorded:
         return (ref, self._gets[ref], wish) in self._settled
 
     def elapsed(self) -> float:
+        what = Subject(Op.ELAPSED, _CLOCK)
         if not self.recorded(Op.ELAPSED, _CLOCK):
-            self.lack("a further reading of the clock")
-        return float(self.content(self._reads[Op.ELAPSED, _CLOCK, ""].popleft().result, "the clock"))
+            self.lack(lacking(what))
+        return float(self.content(self._reads[Op.ELAPSED, _CLOCK, ""].popleft().result, what))
 
     def mask(self, text: str) -> str:
         return text
 
-    def content(self, name: str, what: str) -> bytes:
+    def content(self, name: str, what: Subject) -> bytes:
         if name not in self._objects:
-            self.lack(f"the content of {what}")
+            self.lack(lacking(what, "the content of "))
         return self._objects[name]
 
-    def lack(self, what: str) -> NoReturn:
+    def lack(self, what: Difference) -> NoReturn:
         self.missing.append(what)
-        raise Unanswerable(f"the recording lacks {what}")
+        raise Unanswerable(what.title)
 
-    async def answer(self, call: Read | Write, name: str, what: str) -> bytes:
+    async def answer(self, call: Read | Write, name: str, what: Subject) -> bytes:
         """Finish as the recorded call did, in its turn."""
         if not (name or call.failure):
-            await self.never(f"the outcome of {what}")
+            await self.never(lacking(what, "the outcome of "))
         await self.turns.wait(call.order, fails=call.failure is not None)
         if call.failure is not None:
             raise call.failure.exception()
         return self.content(name, what)
 
-    async def never(self, what: str) -> None:
+    async def never(self, what: Difference) -> None:
         self._awaited.append(what)
         try:
             await self.turns.forever()
@@ -141,9 +139,9 @@ class Recorded:
         self._stop("the recording ends here")
 
     async def _awaited_read(self, op: Op, ref: Ref, query: str) -> bytes:
-        what = describe_read(op, ref, query)
+        what = Subject(op, ref, query)
         if not self.recorded(op, ref, query):
-            await self.never(what)
+            await self.never(lacking(what))
         read = self._reads[op, ref, query].popleft()
         return await self.answer(read, read.result, what)
 
@@ -154,23 +152,23 @@ class Recorded:
         return self._last.get((op, ref, query))
 
     def _item(self, kind: Kind, read: Read, name: str) -> Item:
-        what = describe_read(read.op, read.ref, read.query)
+        what = Subject(read.op, read.ref, read.query)
         body = self.content(name, what)
         if _typed(body).api_version not in ("", kind.api_version):
-            self.lack(f"{what} at {kind.api_version}")
+            self.lack(lacking(what, f"version {kind.version} of "))
         return Item.of(body)
 
     def _reconstruct(
         self, op: Op, ref: Ref, query: str, ask: Callable[[Past], Sequence[Item | None]]
     ) -> Sequence[Item | None]:
-        what = describe_read(op, ref, query)
+        what = Subject(op, ref, query)
         if self._past is None:
-            self.lack(what)
+            self.lack(lacking(what))
         try:
             items = ask(self._past)
         except LookupError as error:
-            self.lack(f"{what}: {error}")
-        self.reconstructed.append(what)
+            self.lack(lacking(what, reason=str(error)))
+        self.reconstructed.append(str(what))
         return items
 
 
@@ -193,15 +191,15 @@ class Replayed(Simulation):
         recorded = self._recorded
         match = recorded.unmatched.take(write)
         if match is not None and (match.before == write.before or not match.after):
-            return self.land(write, await recorded.answer(match, match.after, describe_write(match)))
+            return self.land(write, await recorded.answer(match, match.after, Subject.of(match)))
         similar = match or await self._add(write)
         self._diverged = True
         if similar is not None and similar.failure is not None and similar.failure.code not in _INVALID:
-            await recorded.answer(similar, "", describe_write(similar))
+            await recorded.answer(similar, "", Subject.of(similar))
         await recorded.turns.wait(similar.order if similar else 0)
         if similar is not None and similar.after and not (write.before or similar.before):
             # Created as in the recording, so it keeps the uid and the defaults that the server gave it.
-            created = msgspec.json.decode(recorded.content(similar.after, describe_write(similar)))
+            created = msgspec.json.decode(recorded.content(similar.after, Subject.of(similar)))
             changes = merge_patch(content(similar), content(write))
             return self.land(write, msgspec.json.encode(patched(created, changes)))
         return await super().write(write, target, body)
@@ -211,28 +209,18 @@ class Replayed(Simulation):
             return await super().call(call, None)
         recorded = self._recorded
         if (match := recorded.unmatched.take(write)) is not None:
-            return await recorded.answer(match, match.after, describe_write(match))
+            return await recorded.answer(match, match.after, Subject.of(match))
         similar = await self._add(write)
         await recorded.turns.wait(similar.order if similar else 0)
         try:
             return await super().call(call, write)
         except Unanswerable:
-            recorded.lack(f"the result of {describe_write(write)}")
+            recorded.lack(lacking(Subject.of(write), "the result of "))
 
     async def _add(self, write: Write) -> Write | None:
         """Note an unrecorded write, and return the recorded one that it may stand for."""
         recorded = self._recorded
         if recorded.turns.cut_short and not recorded.unmatched.remaining():
-            await recorded.never(describe_write(write))  # The original did not get this far.
+            await recorded.never(lacking(Subject.of(write)))  # The original did not get this far.
         self.added.append(write)
         return recorded.unmatched.counterpart(write)
-
-
-def describe_write(write: Write) -> str:
-    if write.verb is Verb.EFFECT:
-        return f"effect {write.ref.name}"
-    return (
-        f"{write.verb} {write.subresource} of {write.ref}"
-        if write.subresource
-        else f"{write.verb} {write.ref}"
-    )

@@ -9,7 +9,7 @@ from decklog.api.model import from_json
 from decklog.api.passes import Pass
 from decklog.data.records import Outcome, Record
 from decklog.errors import DecklogError
-from decklog.replay.comparison import Comparison, outcome_differences, write_differences
+from decklog.replay.comparison import Comparison, lacking, outcome_differences, write_differences
 from decklog.replay.recorded import CUT_SHORT, Past, Recorded, Replayed
 
 
@@ -29,11 +29,11 @@ async def replay(
     if record.outcome is Outcome.UNKNOWN or not record.reads:
         return Comparison(record, note="only its writes were recorded: it is running, or its worker died")
     if record.settings and record.settings not in record.objects:
-        return Comparison(record, missing=["the content of the settings"])
+        return Comparison(record, missing=[lacking("the settings")])
     try:
         settings = from_json(controller.settings, record.objects.get(record.settings, b"{}"))
     except msgspec.DecodeError as error:
-        return Comparison(record, missing=[f"settings that fit {controller.settings.__name__}: {error}"])
+        return Comparison(record, missing=[lacking("settings that fit this code", reason=str(error))])
 
     recorded = Recorded(record, past, lambda reason: run.interrupt(reason))
     backend = Replayed(recorded, record.started)

@@ -84,7 +84,7 @@ async def test_read_that_the_recording_lacks_is_reported_even_if_errors_are_swal
 
     comparison = await replay(curious, await record(widgets))
     assert comparison.verdict is Verdict.INCOMPLETE
-    assert "ConfigMap shop/extra" in comparison.missing[0]
+    assert "ConfigMap shop/extra" in str(comparison)
     assert not comparison.replayed.writes
 
 
@@ -153,7 +153,7 @@ async def test_effects_are_not_run_and_their_masked_arguments_match():
     assert (await replay(notifying("hello admin"), recorded)).same
     changed = await replay(notifying("bye admin"), recorded)
     assert [difference.title for difference in changed.differences] == ["changed: effect notify"]
-    assert changed.missing == ["the result of effect notify"]
+    assert "stopped: the recording lacks the result of effect notify" in str(changed)
     assert len(ran) == 2
 
 

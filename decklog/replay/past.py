@@ -1,0 +1,103 @@
+"""Reconstructs, from recorded events, cached reads that a pass did not make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from decklog.api.simulation import overlaid
+from decklog.data.events import ChangeType, Feed, Position
+from decklog.data.objects import Item, Key, Kind
+from decklog.data.records import Record
+from decklog.data.table import BY_NAMESPACE, Selection, Table
+from decklog.store import contents, events, positions, schema, versions
+from decklog.store.database import Database, Transaction
+from decklog.store.errors import NotRecorded
+from decklog.store.history import MAX_PAGE
+
+
+@dataclass
+class _View:
+    table: Table
+    last_event: int
+
+
+class StoredEvents:
+    """Keeps one table for each kind that is listed, and moves it from one pass's position to the next."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._views: dict[Kind, _View] = {}
+
+    def during(self, record: Record) -> "_During":
+        return _During(self, record)
+
+    def get(self, kind: Kind, key: Key, position: Position) -> Item | None:
+        with self._database.read() as tx:
+            return next(iter(_objects(tx, kind, position, key.namespace, key.name)), None)
+
+    def list(self, kind: Kind, selection: Selection, position: Position) -> Sequence[Item]:
+        with self._database.read() as tx:
+            if Feed(kind) not in versions.recorded_feeds(tx):
+                namespace = dict(selection.terms).get(BY_NAMESPACE, "")
+                return Table(_objects(tx, kind, position, namespace)).select(selection)
+            _objects(tx, kind, position, name="-")  # No such object: this checks that the kind is known then.
+            target = versions.last_event_by(tx, schema.events.c.position, positions.locate(tx, position) or 0)
+            view = self._views.get(kind)
+            if view is None or not _move(tx, kind, view, target):
+                view = self._views[kind] = _View(Table(_objects(tx, kind, position)), target)
+            return view.table.select(selection)
+
+
+def _objects(tx: Transaction, kind: Kind, at: Position, namespace: str = "", name: str = "") -> list[Item]:
+    try:
+        snapshot = versions.objects_at(tx, kind, at, namespace=namespace, name=name)
+    except NotRecorded as error:
+        raise LookupError(str(error)) from None
+    if snapshot.gaps:
+        raise LookupError(f"its events have a gap then ({snapshot.gaps[0].reason})")
+    return snapshot.items
+
+
+def _move(tx: Transaction, kind: Kind, view: _View, target: int) -> bool:
+    """Apply or undo the events between the view and the target. False if there are too many."""
+    if target == view.last_event:
+        return True
+    first, last = sorted((view.last_event, target))
+    wanted = events.EventFilter(kinds=((kind.group, kind.kind),))
+    page = events.page(tx, wanted, limit=min(last - first, MAX_PAGE), cursor=str(first), oldest_first=True)
+    if page.next and int(page.next) < last:
+        return False
+    between = [event for event in page.items if event.id <= last and event.feed == Feed(kind)]
+    if target == last:
+        held = {e.ref.key: "" if e.type is ChangeType.DELETED else e.digest for e in between}
+    else:
+        held = {event.ref.key: event.previous for event in reversed(between)}
+    bodies = contents.load(tx, [name for name in held.values() if name])
+    for key, name in held.items():
+        view.table.put(key, Item.of(bodies[name]) if name else None)
+    view.last_event = target
+    return True
+
+
+class _During:
+    """The cache when a pass ended, which is the position that is recorded, less the pass's own writes."""
+
+    def __init__(self, stored: StoredEvents, record: Record) -> None:
+        self._stored = stored
+        self._record = record
+
+    def get(self, kind: Kind, key: Key) -> Item | None:
+        undone = self._undone(kind)
+        return undone[key] if key in undone else self._stored.get(kind, key, self._record.position)
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
+        items = self._stored.list(kind, selection, self._record.position)
+        return overlaid(items, self._undone(kind), selection)
+
+    def _undone(self, kind: Kind) -> dict[Key, Item | None]:
+        objects = self._record.objects
+        undone: dict[Key, Item | None] = {}
+        for write in reversed(self._record.writes):
+            if write.after and write.ref == kind.ref(*write.ref.key):
+                key = write.ref.key if write.ref.name else Item.of(objects[write.after]).key
+                undone[key] = Item.of(objects[write.before]) if write.before else None
+        return undone

@@ -1,0 +1,10 @@
+import pytest
+
+from decklog.store.database import Database
+from tests.replay.stored import Recorder
+
+
+@pytest.fixture
+def recorder(database_url):
+    with Database.open(database_url) as database:
+        yield Recorder(database)

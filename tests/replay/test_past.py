@@ -1,0 +1,64 @@
+import random
+
+import msgspec
+import pytest
+
+from decklog import Key
+from decklog.data.objects import Item
+from decklog.data.table import Selection
+from decklog.kinds import ConfigMap
+from decklog.replay import Verdict, replay
+from decklog.replay.past import StoredEvents
+from tests.replay.widgets import controller_of, item, record, widgets
+
+
+@controller_of
+async def counting(widget, ctx):
+    before = [found.metadata.name for found in ctx.list(ConfigMap)]
+    await widgets.reconcile(widget, ctx)
+    after = [found.metadata.name for found in ctx.list(ConfigMap)]
+    await ctx.set_status(widget, note=f"{before} {after} {ctx.get(ConfigMap, 'flags').data['mode']}")
+
+
+async def replay_at(recorder, recorded, position):
+    recorded = msgspec.structs.replace(recorded, position=position)
+    return await replay(counting, recorded, past=StoredEvents(recorder.database).during(recorded))
+
+
+async def test_new_reads_are_reconstructed_as_they_were_and_labelled(recorder):
+    recorded = await record(widgets)
+    recorder.listing(ConfigMap, item(ConfigMap, "flags", data={"mode": "then"}))
+    ended = recorder.change(ConfigMap, "added", Item.of(recorded.objects[recorded.writes[0].after]))
+    recorder.change(ConfigMap, "modified", item(ConfigMap, "flags", "6", data={"mode": "later"}))
+    text = str(await replay_at(recorder, recorded, ended))
+    assert "['flags'] ['a', 'flags'] then" in text
+    assert "reconstructed from recorded events: get ConfigMap shop/flags" in text
+
+
+@pytest.mark.parametrize(("outage", "reason"), [(True, "have a gap"), (False, "was not being recorded")])
+async def test_read_that_events_cannot_answer_is_reported(recorder, outage, reason):
+    position = recorder.listing(ConfigMap if outage else widgets.primary)
+    comparison = await replay_at(
+        recorder, await record(widgets), recorder.outage(ConfigMap) if outage else position
+    )
+    assert comparison.verdict is Verdict.INCOMPLETE
+    assert reason in str(comparison)
+
+
+def test_lists_are_right_in_whatever_order_positions_come(recorder):
+    rng, held = random.Random(4), {}
+    states = [(recorder.listing(ConfigMap), {})]
+    for version in range(40):
+        key = Key("shop", name := rng.choice("abcde"))
+        if key in held and rng.random() < 0.4:
+            position = recorder.change(ConfigMap, "deleted", held.pop(key))
+        else:
+            type_ = "modified" if key in held else "added"
+            held[key] = item(ConfigMap, name, str(version))
+            position = recorder.change(ConfigMap, type_, held[key])
+        states.append((position, dict(held)))
+    stored = StoredEvents(recorder.database)
+    for position, expected in rng.sample(states, len(states)):
+        assert stored.list(ConfigMap.__kind__, Selection(), position) == [
+            expected[k] for k in sorted(expected)
+        ]
