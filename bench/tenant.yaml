@@ -24,4 +24,5 @@ spec:
   resourceQuotas:
     scope: Tenant
     items:
+      # Below 1,000, where a canonical quantity is a plain number.
       - hard: {pods: "900", requests.cpu: "800"}

@@ -44,17 +44,21 @@ class View:
         self.objects = {key(item): item for item in objects}
         self._listeners: set[Callable[[Object], None]] = set()
 
-    def update(self, item: Object) -> None:
-        self.objects[key(item)] = item
+    def update(self, item: Object, *, deleted: bool) -> None:
+        if deleted:
+            del self.objects[key(item)]
+        else:
+            self.objects[key(item)] = item
         for listener in self._listeners:
             listener(item)
 
-    async def wait_for(self, count: int, is_right: Callable[[Object], bool] = lambda _: True) -> float:
+    async def wait_for(self, count: int, is_right: Callable[[Object], bool]) -> float:
         """Wait until `count` objects are right at once, and return when that was."""
         right = {name for name, item in self.objects.items() if is_right(item)}
 
         def completes(item: Object) -> bool:
-            (right.add if is_right(item) else right.discard)(key(item))
+            name = key(item)
+            (right.add if name in self.objects and is_right(item) else right.discard)(name)
             return len(right) >= count
 
         return time.perf_counter() if len(right) >= count else await self.wait_change(completes)
@@ -102,7 +106,7 @@ class Cluster:
         return msgspec.json.decode(await self._send("GET", path))["items"]
 
     async def view(self, path: str) -> View:
-        """Follow a collection until the run ends. No workload deletes, so a deletion fails the run."""
+        """Follow a collection until the run ends."""
         listing = msgspec.json.decode(await self._send("GET", path))
         view = View(listing["items"])
         self.supervise(self._follow(path, listing["metadata"]["resourceVersion"], view))
@@ -141,10 +145,10 @@ class Cluster:
             async with self._session.get(path, params=query, raise_for_status=True) as response:
                 async for line in response.content:
                     event = msgspec.json.decode(line)
-                    if event["type"] not in ("ADDED", "MODIFIED"):
-                        raise DecklogError(f"unexpected event on {path}: {line[:300].decode()}")
+                    if event["type"] == "ERROR":
+                        raise DecklogError(f"watching {path} failed: {event['object']['message']}")
                     version = event["object"]["metadata"]["resourceVersion"]
-                    view.update(event["object"])
+                    view.update(event["object"], deleted=event["type"] == "DELETED")
 
 
 @contextlib.asynccontextmanager

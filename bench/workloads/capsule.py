@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from kubernetes.utils import parse_quantity
 
 from bench.harness.cluster import Cluster, Object, key, require, send_all
 from bench.harness.comparison import Figures, Trial, Workload, console
@@ -156,8 +155,8 @@ def _is_right(quota: Object, members: int, *, rounds: int) -> bool:
     own = _used(_member_number(quota["metadata"]["namespace"]), rounds)
     hard, annotations = quota["spec"].get("hard", {}), quota["metadata"].get("annotations", {})
     return all(
-        parse_quantity(hard.get(resource, -1)) == max(int(limit) - total, 0) + own
-        and parse_quantity(annotations.get(f"quota.capsule.clastix.io/used-{resource}", -1)) == total
+        hard.get(resource) == str(max(int(limit) - total, 0) + own)
+        and annotations.get(f"quota.capsule.clastix.io/used-{resource}") == str(total)
         for resource, limit in _LIMITS.items()
     )
 

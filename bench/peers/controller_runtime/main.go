@@ -1,7 +1,7 @@
 // The widgets controller in controller-runtime: one owned ConfigMap and one status patch each.
 //
 // It has the fastest fair settings: typed objects, cached reads, 32 reconciles at a time, no client
-// rate limit, no leader election, and no pass for its own status patch.
+// rate limit, no leader election, and no pass for its own status patch or for a ConfigMap it created.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -96,9 +97,10 @@ func main() {
 	config.QPS = -1
 	manager, err := ctrl.NewManager(config, ctrl.Options{Scheme: scheme, Metrics: server.Options{BindAddress: "0"}})
 	must(err)
+	notCreation := predicate.Funcs{CreateFunc: func(event.CreateEvent) bool { return false }}
 	must(ctrl.NewControllerManagedBy(manager).
 		For(&Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Owns(&corev1.ConfigMap{}).
+		Owns(&corev1.ConfigMap{}, builder.WithPredicates(notCreation)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: *concurrency}).
 		Complete(reconciler{manager.GetClient()}))
 	must(manager.Start(ctrl.SetupSignalHandler()))
