@@ -9,6 +9,10 @@ import msgspec
 
 from decklog.data.records import Outcome, Record, Write
 from decklog.replay.matching import Address, Subject, address, content
+from decklog.store import diff
+
+# These parts of a write say which object it is for, as its title does.
+_ADDRESSING = ("apiVersion", "kind", "metadata.name", "metadata.uid", "preconditions", "propagationPolicy")
 
 
 class Verdict(enum.StrEnum):
@@ -79,32 +83,36 @@ class Comparison:
         return "\n".join(lines)
 
 
-_ABSENT = object()
-
-
 def _show(value: Any) -> str:
-    return "(absent)" if value is _ABSENT else msgspec.json.encode(value).decode()
+    return "(absent)" if value is msgspec.UNSET else msgspec.json.encode(value).decode()
 
 
-def _fields(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    sides = [side for side in (old, new) if side is not _ABSENT]
-    if all(isinstance(side, dict) for side in sides) and any(sides):
-        old, new = ({} if side is _ABSENT else side for side in (old, new))
-        for key in old | new:
-            yield from _fields(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}" if path else key)
-    elif old != new:
-        yield path, old, new
+def _changes(old: Any, new: Any) -> list[diff.FieldChange]:
+    return diff.Difference(
+        *(None if side is None else msgspec.json.encode(side) for side in (old, new))
+    ).changes
+
+
+def _lines(changes: Sequence[diff.FieldChange]) -> list[str]:
+    return [f"{change.path}: {_show(change.before)} -> {_show(change.after)}" for change in changes]
+
+
+def write_lines(write: Write) -> list[str]:
+    """What a write asks for, a field to a line."""
+    changes = _changes(None, content(write))
+    return [f"{c.path}: {_show(c.after)}" for c in changes if not c.path.startswith(_ADDRESSING)]
 
 
 def _write_difference(old: Write | None, new: Write | None) -> Difference:
-    write = new or old
+    if old and new:
+        what, changes = Subject.of(new), _changes(content(old), content(new))
+        paths = ", ".join(change.path for change in changes) or "its precondition"
+        lines = _lines(changes) or ["its resourceVersion precondition differs"]
+        return Difference(f"changed: {what}", f"changed: {what.pattern}: {paths}", lines)
+    write, label = (new, "added") if new else (old, "dropped")
     assert write is not None
-    label = "changed" if old and new else "added" if new else "dropped"
-    changes = list(_fields(content(old) if old else _ABSENT, content(new) if new else _ABSENT))
     what = Subject.of(write)
-    paths = f": {', '.join(path for path, _, _ in changes)}" if old and new else ""
-    lines = [f"{path}: {_show(before)} -> {_show(after)}" for path, before, after in changes]
-    return Difference(f"{label}: {what}", f"{label}: {what.pattern}{paths}", lines)
+    return Difference(f"{label}: {what}", f"{label}: {what.pattern}", write_lines(write))
 
 
 def write_differences(dropped: Sequence[Write], added: Sequence[Write], *, whole: bool) -> list[Difference]:
@@ -139,6 +147,4 @@ def outcome_differences(old: Record, new: Record) -> Iterator[Difference]:
     elif old.outcome is Outcome.OK and old.requeue_after != new.requeue_after:
         yield Difference(f"requeue: {_delay(old)} -> {_delay(new)}", "requeue")
     if old.quota != new.quota:
-        changes = _fields(msgspec.to_builtins(old.quota), msgspec.to_builtins(new.quota))
-        lines = [f"{path}: {_show(before)} -> {_show(after)}" for path, before, after in changes]
-        yield Difference("quota report", "quota report", lines)
+        yield Difference("quota report", "quota report", _lines(_changes(old.quota, new.quota)))

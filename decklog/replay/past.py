@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from decklog.api.simulation import overlaid
-from decklog.data.events import ChangeType, Feed, Position
+from decklog.data.events import ChangeType, Feed
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.records import Record
 from decklog.data.table import BY_NAMESPACE, Selection, Table
@@ -12,6 +12,9 @@ from decklog.store import contents, events, positions, schema, versions
 from decklog.store.database import Database, Transaction
 from decklog.store.errors import NotRecorded
 from decklog.store.history import MAX_PAGE
+
+SILENCE_SECONDS = 2 * 3600
+"""The watcher lists each kind about hourly, so one that has been silent for this long is not watched."""
 
 
 @dataclass
@@ -30,30 +33,34 @@ class StoredEvents:
     def during(self, record: Record) -> "_During":
         return _During(self, record)
 
-    def get(self, kind: Kind, key: Key, position: Position) -> Item | None:
+    def get(self, kind: Kind, key: Key, record: Record) -> Item | None:
         with self._database.read() as tx:
-            return next(iter(_objects(tx, kind, position, key.namespace, key.name)), None)
+            return next(iter(_objects(tx, kind, record, key.namespace, key.name)), None)
 
-    def list(self, kind: Kind, selection: Selection, position: Position) -> Sequence[Item]:
+    def list(self, kind: Kind, selection: Selection, record: Record) -> Sequence[Item]:
         with self._database.read() as tx:
             if Feed(kind) not in versions.recorded_feeds(tx):
                 namespace = dict(selection.terms).get(BY_NAMESPACE, "")
-                return Table(_objects(tx, kind, position, namespace)).select(selection)
-            _objects(tx, kind, position, name="-")  # No such object: this checks that the kind is known then.
-            target = versions.last_event_by(tx, schema.events.c.position, positions.locate(tx, position) or 0)
+                return Table(_objects(tx, kind, record, namespace)).select(selection)
+            _objects(tx, kind, record, name="-")  # No such object: this checks that the kind is known then.
+            target = versions.last_event_by(
+                tx, schema.events.c.position, positions.locate(tx, record.position) or 0
+            )
             view = self._views.get(kind)
             if view is None or not _move(tx, kind, view, target):
-                view = self._views[kind] = _View(Table(_objects(tx, kind, position)), target)
+                view = self._views[kind] = _View(Table(_objects(tx, kind, record)), target)
             return view.table.select(selection)
 
 
-def _objects(tx: Transaction, kind: Kind, at: Position, namespace: str = "", name: str = "") -> list[Item]:
+def _objects(tx: Transaction, kind: Kind, record: Record, namespace: str = "", name: str = "") -> list[Item]:
     try:
-        snapshot = versions.objects_at(tx, kind, at, namespace=namespace, name=name)
+        snapshot = versions.objects_at(tx, kind, record.position, namespace=namespace, name=name)
     except NotRecorded as error:
         raise LookupError(str(error)) from None
     if snapshot.gaps:
         raise LookupError(f"its events have a gap then ({snapshot.gaps[0].reason})")
+    if snapshot.seen_at < record.started - SILENCE_SECONDS:
+        raise LookupError(f"{kind.kind} was no longer being recorded then")
     return snapshot.items
 
 
@@ -87,10 +94,10 @@ class _During:
 
     def get(self, kind: Kind, key: Key) -> Item | None:
         undone = self._undone(kind)
-        return undone[key] if key in undone else self._stored.get(kind, key, self._record.position)
+        return undone[key] if key in undone else self._stored.get(kind, key, self._record)
 
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
-        items = self._stored.list(kind, selection, self._record.position)
+        items = self._stored.list(kind, selection, self._record)
         return overlaid(items, self._undone(kind), selection)
 
     def _undone(self, kind: Kind) -> dict[Key, Item | None]:

@@ -45,7 +45,7 @@ async def test_read_that_events_cannot_answer_is_reported(recorder, outage, reas
     assert reason in str(comparison)
 
 
-def test_lists_are_right_in_whatever_order_positions_come(recorder):
+async def test_lists_are_right_in_whatever_order_positions_come(recorder):
     rng, held = random.Random(4), {}
     states = [(recorder.listing(ConfigMap), {})]
     for version in range(40):
@@ -57,8 +57,14 @@ def test_lists_are_right_in_whatever_order_positions_come(recorder):
             held[key] = item(ConfigMap, name, str(version))
             position = recorder.change(ConfigMap, type_, held[key])
         states.append((position, dict(held)))
-    stored = StoredEvents(recorder.database)
+    stored, recorded = StoredEvents(recorder.database), await record(widgets)
     for position, expected in rng.sample(states, len(states)):
-        assert stored.list(ConfigMap.__kind__, Selection(), position) == [
-            expected[k] for k in sorted(expected)
-        ]
+        listed = stored.list(
+            ConfigMap.__kind__, Selection(), msgspec.structs.replace(recorded, position=position)
+        )
+        assert listed == [expected[key] for key in sorted(expected)]
+
+
+async def test_kind_that_is_no_longer_watched_is_not_reconstructed(recorder):
+    recorded = await record(widgets, started=recorder.now + 86400)
+    assert "no longer being recorded" in str(await replay_at(recorder, recorded, recorder.listing(ConfigMap)))
