@@ -129,6 +129,7 @@ class Context(Client, Generic[S]):
             metadata.annotations[example.com/note]      a key that has dots in it
             metadata.annotations[example.com/used-*]    every key with this prefix
             webhooks[*].clientConfig.caBundle           a field of every entry of a list
+            spec.containers[main].env                   a field of the entry with this name
 
         Server defaults, the spelling of quantities, and empty versus absent are not differences. Spell
         out a CRD's defaults inside lists and `exact` paths, or it takes one write to recognise them.

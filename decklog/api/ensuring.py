@@ -80,8 +80,9 @@ class _Place(NamedTuple):
         owners = self.owners if self.atomic else self.owners.below("f:" + key)
         return _Place(key, self.name, owners, paths, self.exact or paths.exact, self.atomic, default)
 
-    def entry(self, owners: Owners, atomic: bool) -> "_Place":
-        paths = self.paths.below("")
+    def entry(self, value: Any, owners: Owners, atomic: bool) -> "_Place":
+        named = self.paths.deeper and isinstance(value, dict)
+        paths = self.paths.below(str(value.get("name")) if named else "")
         return _Place(self.name, self.parent, owners, paths, self.exact or paths.exact, atomic)
 
 
@@ -121,6 +122,8 @@ class _Walk:
                     result[key] = kept
                 if said is not _ABSENT:
                     applied[key] = said
+        if live and not (result or self._built_in or at.atomic):
+            self.must_patch = True  # An apply that empties a custom resource's map leaves null there.
         return result, applied
 
     def _wanted(self, want: Any, live: Any, at: _Place) -> tuple[Any, Any]:
@@ -187,8 +190,8 @@ class _Walk:
             return self._merged(want, live, at, _METADATA_LISTS[at.name], [])
         if len(want) != len(live):
             self.sets = True
-        inside = at.entry(at.owners, atomic=True)
-        steps = [self._wanted(new, old, inside) for new, old in zip(want, live, strict=False)]
+        pairs = zip(want, live, strict=False)
+        steps = [self._wanted(new, old, at.entry(new, at.owners, atomic=True)) for new, old in pairs]
         steps = [(None, None) if step[1] is _ABSENT else step for step in steps]
         added = without_absent(want[len(live) :])
         return [kept for kept, _ in steps] + added, [said for _, said in steps] + added
@@ -209,11 +212,11 @@ class _Walk:
         members = {identity(key): member for member, key in owned}
 
         def place(entry: Any) -> _Place:
-            return at.entry(at.owners.below(members.get(identity(entry), "")), atomic=False)
+            return at.entry(entry, at.owners.below(members.get(identity(entry), "")), atomic=False)
 
         positions = {identity(entry): position for position, entry in enumerate(live)}
         result: dict[int, Any] = {}
-        applied = []
+        applied: list[Any] = []
         for entry in want:
             name = identity(self._defaults(entry, at) | entry if isinstance(entry, dict) else entry)
             position = positions.get(name)

@@ -23,7 +23,7 @@ class Paths:
         self.deeper = [(option, steps) for option, steps in paths if steps]
 
     def below(self, key: str) -> "Paths":
-        """The same for a field or map key. A list's entries are under the empty key."""
+        """The same for a field, a map key, or the list entry of that name."""
         matching = [
             (option, steps[1:])
             for option, steps in self.deeper
@@ -51,4 +51,4 @@ def _steps(path: str) -> tuple[str, ...]:
         raise DecklogError(
             f"{path!r} is not a path: write one like spec.ports[*].name or metadata.labels[example.com/key]"
         )
-    return tuple(step.strip("[]'\"") for step in _STEP.findall(path))
+    return tuple(step.strip("[]'\"") or "*" for step in _STEP.findall(path))

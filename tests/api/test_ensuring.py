@@ -1,0 +1,360 @@
+"""`plan` against a real API server: what it sends must work, and leave nothing more to send."""
+
+import copy
+import http.client
+import itertools
+import json
+import random
+import ssl
+
+import pytest
+
+from decklog.api.ensuring import Plan, plan, without_absent
+from decklog.errors import DecklogError
+
+US = "decklog-test"
+APPLY, MERGE = "application/apply-patch+yaml", "application/merge-patch+json"
+RBAC = "rbac.authorization.k8s.io"
+numbers = itertools.count()
+
+
+class Server:
+    def __init__(self, plane):
+        context = ssl.create_default_context(cafile=plane.ca_file)
+        self.connection = http.client.HTTPSConnection("127.0.0.1", plane.port, timeout=30, context=context)
+        self.token = plane.token
+
+    def request(self, method, obj, body=None, content_type="application/json", manager="other"):
+        api, meta = obj["apiVersion"], obj["metadata"]
+        plural = obj["kind"].lower().replace("policy", "policie") + "s"
+        path = f"/apis/{api}" if "/" in api else f"/api/{api}"
+        path += f"/namespaces/{meta['namespace']}/{plural}" if "namespace" in meta else f"/{plural}"
+        path += "" if method == "POST" else f"/{meta['name']}"
+        path += f"?fieldManager={manager}" + ("&force=true" if content_type == APPLY else "")
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        self.connection.request(method, path, body and json.dumps(body), headers)
+        response = self.connection.getresponse()
+        return response.status, json.load(response)
+
+    def send(self, *args, **options):
+        status, answer = self.request(*args, **options)
+        assert status < 300, answer
+        return answer
+
+    def create(self, obj):
+        return self.send("POST", obj, obj)
+
+    def edit(self, obj, patch):
+        return self.send("PATCH", obj, patch, MERGE)
+
+    def ensure(self, desired, **options):
+        """The object afterwards, and which writes it took."""
+        status, live = self.request("GET", desired)
+        writes = []
+        if status == 404:
+            live = self.send("PATCH", desired, at(without_absent(desired), resourceVersion="1"), APPLY, US)
+            writes.append("create")
+        else:
+            steps = plan(desired, live, US, **options)
+            for name, body, kind in ("patch", steps.patch, MERGE), ("apply", steps.apply, APPLY):
+                if body:
+                    version = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
+                    live = self.send("PATCH", desired, at(body, **version), kind, US)
+                    writes.append(name)
+        assert plan(desired, live, US, **options) == Plan()
+        return live, writes
+
+
+@pytest.fixture(scope="module")
+def server(control_plane):
+    control_plane.kubectl("create", "namespace", "ensuring")
+    entry = {"name": {"type": "string"}, "weight": {"type": "integer", "default": 1}}
+    spec = {
+        "mode": {"type": "string", "default": "auto"},
+        "size": {"type": "integer"},
+        "values": {"x-kubernetes-preserve-unknown-fields": True},
+        "routes": {
+            "type": "array",
+            "x-kubernetes-list-type": "map",
+            "x-kubernetes-list-map-keys": ["name", "weight"],
+            "items": {"type": "object", "required": ["name"], "properties": entry},
+        },
+    }
+    schema = {"type": "object", "properties": {"spec": {"type": "object", "properties": spec}}}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "gadgets.ensuring.example.com"},
+        "spec": {
+            "group": "ensuring.example.com",
+            "scope": "Namespaced",
+            "names": {"kind": "Gadget", "plural": "gadgets"},
+            "versions": [
+                {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+            ],
+        },
+    }
+    server = Server(control_plane)
+    server.create(crd)
+    control_plane.kubectl("wait", "--for=condition=Established", "crd/gadgets.ensuring.example.com")
+    yield server
+    server.connection.close()
+
+
+def at(obj, **metadata):
+    return obj | {"metadata": obj.get("metadata", {}) | metadata}
+
+
+def new(api, kind, **fields):
+    metadata = {"name": f"ensured-{next(numbers)}", "namespace": "ensuring"}
+    return {"apiVersion": api, "kind": kind, "metadata": metadata, **fields}
+
+
+def config_map(**data):
+    return new("v1", "ConfigMap", data=data)
+
+
+def gadget(**spec):
+    return new("ensuring.example.com/v1", "Gadget", spec=spec)
+
+
+def deployment():
+    container = {
+        "name": "main",
+        "image": "example.com/main:1",
+        "args": [],
+        "env": [
+            {"name": "A", "value": ""},
+            {"name": "B", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        ],
+        "ports": [{"containerPort": 80}],
+        "resources": {"requests": {"cpu": 0.5, "memory": "0.5Gi"}, "limits": {}},
+        "readinessProbe": {"httpGet": {"port": 80}},
+        "volumeMounts": [{"name": "keys", "mountPath": "/keys", "readOnly": False}],
+    }
+    volumes = [{"name": "keys", "secret": {"secretName": "keys"}}]
+    pod = {"serviceAccountName": "main", "containers": [container], "volumes": volumes, "nodeSelector": {}}
+    template = {"metadata": {"labels": {"app": "a"}, "annotations": {}}, "spec": pod}
+    spec = {"replicas": 2, "selector": {"matchLabels": {"app": "a"}}, "template": template}
+    return new("apps/v1", "Deployment", spec=spec)
+
+
+def pod_of(obj):
+    return obj["spec"]["template"]["spec"]
+
+
+def network_policy(**peer):
+    rule = {"from": [{"podSelector": {"matchLabels": {"a": "b"}}, **peer}], "ports": [{"port": 80}]}
+    return new("networking.k8s.io/v1", "NetworkPolicy", spec={"ingress": [rule], "egress": []})
+
+
+def role_binding():
+    subjects = [
+        {"kind": "User", "name": "a"},
+        {"apiGroup": "", "kind": "ServiceAccount", "name": "b", "namespace": "c"},
+    ]
+    return new(
+        f"{RBAC}/v1", "RoleBinding", roleRef={"kind": "ClusterRole", "name": "view"}, subjects=subjects
+    )
+
+
+def limit_range():
+    limit = {"type": "Container", "max": {"cpu": 2, "memory": "1024Mi"}, "default": {"cpu": "0.5"}}
+    return new("v1", "LimitRange", spec={"limits": [limit | {"min": {"ephemeral-storage": "1000k"}}]})
+
+
+DEFAULTED = {
+    "deployment": deployment,
+    "network-policy": network_policy,
+    "role-binding": role_binding,
+    "limit-range": limit_range,
+    "quota": lambda: new("v1", "ResourceQuota", spec={"hard": {"services": 1000}, "scopes": []}),
+    "service": lambda: new("v1", "Service", spec={"selector": {"a": "b"}, "ports": [{"port": 80}]}),
+}
+
+
+def test_applying_version_one_creates_and_never_updates(server):
+    desired = config_map(a="1")
+    body = at(desired, resourceVersion="1")
+    assert server.request("PATCH", desired, body, APPLY, US)[0] == 201
+    assert server.request("PATCH", desired, body | {"data": {"a": "2"}}, APPLY, US)[0] == 409
+    custom = gadget(size=1)
+    assert [server.request("PATCH", custom, at(custom, resourceVersion="1"), APPLY)[0] for _ in "12"] == [
+        201,
+        409,
+    ]
+
+
+def test_an_update_does_not_bring_back_a_deleted_object(server):
+    desired = config_map(a="1")
+    meta = server.ensure(desired)[0]["metadata"]
+    server.send("DELETE", desired)
+    body = at(desired, uid=meta["uid"], resourceVersion=meta["resourceVersion"])
+    assert server.request("PATCH", desired, body, APPLY, US)[0] == 409
+
+
+@pytest.mark.parametrize("exact", [(), ("spec", "subjects")])
+@pytest.mark.parametrize("kind", DEFAULTED)
+def test_what_the_server_rewrites_is_no_difference(server, kind, exact):
+    ours, theirs = DEFAULTED[kind](), DEFAULTED[kind]()
+    assert server.ensure(ours, exact=exact)[1] == ["create"]
+    server.create(theirs)
+    assert server.ensure(theirs, exact=exact)[1] == []
+
+
+def test_one_apply_restores_and_removes_ours_and_spares_theirs(server):
+    desired = config_map(a="1", b="2")
+    server.ensure(desired)
+    server.edit(desired, {"data": {"a": "edited", "theirs": "3"}})
+    live, writes = server.ensure(desired | {"data": {"a": "1"}})
+    assert (live["data"], writes) == ({"a": "1", "theirs": "3"}, ["apply"])
+    live, writes = server.ensure({k: v for k, v in desired.items() if k != "data"})
+    assert (live["data"], writes) == ({"theirs": "3"}, ["apply"])
+
+
+def test_a_field_shared_since_adoption_goes_when_no_longer_wanted(server):
+    desired = config_map(a="1", b="2")
+    server.create(desired)
+    assert server.ensure(desired | {"data": {"a": "1", "b": "3"}})[1] == ["apply"]
+    live, writes = server.ensure(desired | {"data": {"b": "3"}})
+    assert (live["data"], writes) == ({"b": "3"}, ["patch"])
+
+
+def test_none_removes_a_key_whoever_set_it(server):
+    desired = at(config_map(), labels={"legacy": None, "empty": ""})
+    assert server.ensure(desired)[0]["metadata"]["labels"] == {"empty": ""}
+    server.edit(desired, {"metadata": {"labels": {"legacy": "x", "theirs": "y", "empty": None}}})
+    live, writes = server.ensure(desired)
+    assert (live["metadata"]["labels"], writes) == ({"empty": "", "theirs": "y"}, ["patch", "apply"])
+
+
+def test_exact_prefix_prunes_only_its_keys(server):
+    desired = config_map()
+    server.create(at(desired, annotations={"a.io/used-cpu": "1", "a.io/used-kept": "2", "a.io/note": "3"}))
+    options = {
+        "exact": ["metadata.annotations[a.io/used-*]"],
+        "keep": ["metadata.annotations[a.io/used-kept]"],
+    }
+    live, writes = server.ensure(desired, **options)
+    assert (live["metadata"]["annotations"], writes) == ({"a.io/used-kept": "2", "a.io/note": "3"}, ["patch"])
+
+
+def test_exact_atomic_list_takes_one_apply(server):
+    desired = role_binding()
+    server.create(desired | {"subjects": [*desired["subjects"], {"kind": "User", "name": "intruder"}]})
+    live, writes = server.ensure(desired, exact="subjects")
+    assert ([subject["name"] for subject in live["subjects"]], writes) == (["a", "b"], ["apply"])
+
+
+@pytest.mark.parametrize("peers", [({}, {"namespaceSelector": {}}), ({"namespaceSelector": {}}, {})])
+def test_an_empty_selector_differs_from_none(server, peers):
+    before = server.create(network_policy(**peers[0]))
+    desired = at(network_policy(**peers[1]), name=before["metadata"]["name"])
+    live, _ = server.ensure(desired, exact=["spec"])
+    assert live["spec"]["ingress"][0]["from"] == desired["spec"]["ingress"][0]["from"]
+
+
+def test_a_field_dropped_from_our_atomic_list_goes(server):
+    desired = deployment()
+    pod_of(desired)["tolerations"] = [{"key": "a", "effect": "NoExecute", "tolerationSeconds": 0}]
+    server.ensure(desired)
+    del pod_of(desired)["tolerations"][0]["tolerationSeconds"]
+    assert pod_of(server.ensure(desired)[0])["tolerations"] == [{"key": "a", "effect": "NoExecute"}]
+
+
+def test_false_is_sent_where_absent_means_true(server):
+    desired = deployment()
+    server.ensure(desired)
+    pod_of(desired)["automountServiceAccountToken"] = False
+    assert pod_of(server.ensure(desired)[0])["automountServiceAccountToken"] is False
+
+
+def test_foreign_list_entries_stay_unless_exact(server):
+    desired = deployment()
+    containers = pod_of(server.ensure(desired)[0])["containers"]
+    sidecar = {"name": "sidecar", "image": "example.com/sidecar:1"}
+    server.edit(desired, {"spec": {"template": {"spec": {"containers": [sidecar, *containers]}}}})
+    assert server.ensure(desired)[1] == []
+    pod_of(desired)["containers"][0]["env"].reverse()
+    live, writes = server.ensure(desired)
+    assert [entry["name"] for entry in pod_of(live)["containers"][1]["env"]] == ["B", "A"]
+    live, writes = server.ensure(desired, exact=["spec.template.spec.containers"])
+    assert ([entry["name"] for entry in pod_of(live)["containers"]], writes) == (["main"], ["patch"])
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_dropped_struct_goes_with_its_defaults(server, adopted):
+    desired = deployment()
+    if adopted:
+        server.create(desired)
+    server.ensure(at(desired, labels={"a": "b"}))
+    del pod_of(desired)["containers"][0]["readinessProbe"]
+    assert "readinessProbe" not in pod_of(server.ensure(desired)[0])["containers"][0]
+
+
+def test_owner_references_of_others_stay_and_a_namesake_gives_way(server):
+    def owner(name, uid, **flags):
+        # The garbage collector leaves alone what an unknown kind owns.
+        return {"apiVersion": "ensuring.example.com/v1", "kind": "Unknown", "name": name, "uid": uid, **flags}
+
+    desired = at(config_map(), ownerReferences=[owner("ours", "new", controller=True)])
+    server.create(at(desired, ownerReferences=[owner("ours", "old", controller=True), owner("other", "x")]))
+    live, _ = server.ensure(desired)
+    assert {ref["uid"] for ref in live["metadata"]["ownerReferences"]} == {"new", "x"}
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_initial_is_neither_reset_nor_removed(server, scaled):
+    desired, options = deployment(), {"initial": ["spec.replicas"], "exact": ["spec"]}
+    server.ensure(desired, **options)
+    if scaled:
+        server.edit(desired, {"spec": {"replicas": 0}})
+    desired["spec"] |= {"replicas": 7, "minReadySeconds": 5}
+    live, writes = server.ensure(desired, **options)
+    assert (live["spec"]["replicas"], writes) == (0 if scaled else 2, ["apply"])
+
+
+def test_keep_survives_the_replacement_of_an_atomic_list(server):
+    desired = network_policy()
+    options = {"exact": ["spec"], "keep": ["spec.ingress[*].ports[*].endPort"]}
+    edited = copy.deepcopy(desired)
+    edited["spec"]["ingress"][0]["ports"] = [{"port": 81, "endPort": 90}]
+    server.create(edited)
+    ports = server.ensure(desired, **options)[0]["spec"]["ingress"][0]["ports"]
+    assert ports == [{"port": 80, "endPort": 90, "protocol": "TCP"}]
+
+
+def test_exact_spec_of_a_custom_resource_with_defaults(server):
+    desired = gadget(values={"on": 1}, routes=[{"name": "a"}])
+    server.ensure(desired, exact=["spec"])
+    server.edit(desired, {"spec": {"size": 3, "values": {"on": True, "extra": {"a": 1}}}})
+    live, _ = server.ensure(desired, exact=["spec"])
+    expected = {"mode": "auto", "routes": [{"name": "a", "weight": 1}], "values": {"on": 1}}
+    assert json.dumps(live["spec"]) == json.dumps(expected)
+
+
+@pytest.mark.parametrize("exact", [(), ("spec",)])
+def test_random_edits_converge(server, exact):
+    rng = random.Random(7)
+
+    def tree(depth=0):
+        leaves = [0, 1, True, False, "", "a", [], [1], [{"a": 1}], [{"a": 1, "b": 2}]]
+        return {
+            key: tree(depth + 1) if key in "xy" else rng.choice(leaves)
+            for key in "abxy"[: 2 if depth == 2 else 4]
+            if rng.random() < 0.6
+        }
+
+    desired = gadget()
+    for _ in range(60):
+        desired["spec"] = {"values": tree() | {"fixed": 1}}
+        live, _ = server.ensure(desired, exact=exact)
+        if exact:
+            assert json.dumps(live["spec"]["values"]) == json.dumps(desired["spec"]["values"], sort_keys=True)
+        server.edit(desired, {"spec": {"values": tree()}})
+
+
+@pytest.mark.parametrize("path", ["", "spec..a", "metadata.labels[a", "spec. a"])
+def test_a_malformed_path_is_refused(path):
+    with pytest.raises(DecklogError, match="is not a path"):
+        plan(config_map(), config_map(), US, exact=[path])
