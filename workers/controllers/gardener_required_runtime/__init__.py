@@ -1,0 +1,8 @@
+"""Tells gardener-operator whether each extension must run in the garden runtime cluster.
+
+A port of pkg/operator/controller/extension/required/runtime in gardener/gardener.
+"""
+
+from .reconciler import controller
+
+__all__ = ["controller"]

@@ -1,0 +1,94 @@
+"""What wakes an Extension, and what one pass does.
+
+A wrong False makes gardener-operator uninstall the extension. Each kind's watch can lag by itself, so the
+cache is trusted to say True and to leave a False standing, but a new False is checked with the API server.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from decklog import EVERY, Context, Controller, Keys, NotFound, View
+
+from .models import OBJECT_KINDS, Extension, ExtensionObject, Garden, Settings
+from .requirement import condition_of, conditions_for, wanted_kinds
+
+_SPEC = ("metadata.uid", "metadata.generation")
+# What the server showed may be gone before a lagging watch delivers it, and then nothing would wake us.
+_RECHECK = timedelta(seconds=30)
+
+controller = Controller(
+    "gardener-required-runtime",
+    Extension,
+    settings=Settings,
+    when=lambda old, new: condition_of(old) != condition_of(new),
+    verbs=(),
+    concurrency=lambda settings: settings.concurrent_syncs,
+    timeout=timedelta(minutes=3),
+)
+
+
+def _garden_types(obj: ExtensionObject) -> list[str]:
+    return [] if obj.garden_type is None else [obj.garden_type]
+
+
+def _all_if_for_garden(obj: ExtensionObject, _: View) -> Keys:
+    return () if obj.garden_type is None else EVERY
+
+
+_BY_GARDEN_TYPE = {
+    kind: controller.index(model, "garden-type", _garden_types) for kind, model in OBJECT_KINDS.items()
+}
+controller.watches(Garden, EVERY, on=_SPEC)
+controller.watches(Extension, EVERY, on=_SPEC)
+for _model in OBJECT_KINDS.values():
+    controller.watches(_model, _all_if_for_garden, on=("spec.type", "spec.class"), optional=True)
+
+
+@controller.reconciler
+async def reconcile(extension: Extension, ctx: Context[Settings]) -> None:
+    kinds = _required_by_cache(extension, ctx)
+    if not kinds and condition_of(extension).get("status") != "False":
+        kinds = await _required_by_server(extension, ctx)
+        if kinds:
+            ctx.requeue(_RECHECK)
+    await ctx.set_status(extension, conditions=conditions_for(extension, kinds, ctx.now))
+
+
+def _offered(extension: Extension) -> dict[str, list[str]]:
+    """Its types for each kind that can be required."""
+    offered: dict[str, list[str]] = {}
+    for offer in extension.spec.resources:
+        if offer.kind in OBJECT_KINDS:
+            offered.setdefault(offer.kind, []).append(offer.type)
+    return offered
+
+
+def _required_by_cache(extension: Extension, ctx: Context[Settings]) -> set[str]:
+    offered = _offered(extension)
+    kinds = wanted_kinds(extension, ctx.list(Garden), ctx.list(Extension) if "Extension" in offered else ())
+    for kind, types in offered.items():
+        model, index = OBJECT_KINDS[kind], _BY_GARDEN_TYPE[kind]
+        if kind not in kinds and any(ctx.list(model, index=(index, name)) for name in types):
+            kinds.add(kind)
+    return kinds
+
+
+async def _required_by_server(extension: Extension, ctx: Context[Settings]) -> set[str]:
+    if not (offered := _offered(extension)):
+        return set()
+    # Objects are created while they are wanted and outlast that, so reading them last misses no hand-over.
+    gardens = [garden async for garden in ctx.fetch_all(Garden)]
+    extensions = [other async for other in ctx.fetch_all(Extension)] if "Extension" in offered else []
+    kinds = wanted_kinds(extension, gardens, extensions)
+    for kind, types in offered.items():
+        if kind not in kinds and await _in_use(OBJECT_KINDS[kind], types, ctx):
+            kinds.add(kind)
+    return kinds
+
+
+async def _in_use(model: type[ExtensionObject], types: list[str], ctx: Context[Settings]) -> bool:
+    with suppress(NotFound):  # Its CRD is not installed yet.
+        async for obj in ctx.fetch_all(model):
+            if obj.garden_type in types:
+                return True
+    return False
