@@ -118,7 +118,7 @@ class Outcome(enum.StrEnum):
     """There are intents but no record: the pass is still running, or its worker died."""
 
 
-class Intent(msgspec.Struct, frozen=True, tag="intent", array_like=True):
+class Intent(msgspec.Struct, frozen=True, tag="intent"):
     """A write about to be sent. `reconcile` is the id of the record that should follow."""
 
     reconcile: str
