@@ -1,0 +1,138 @@
+"""What wakes a Tenant, and the rights and gauges that the controller needs."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from decklog import EVERY, Controller, InvalidObject, Key, Keys, Resource, View
+from decklog.kinds import Namespace, ServiceAccount
+
+from . import models
+from .models import Child, ResourceQuota, Tenant, TenantOwner, controller_of, tenants_of
+
+# Tags of the changes that a shorter pass can answer.
+QUOTA = "quota"
+CLASS = "class"
+MEMBER = "member"
+
+UNCLAIMED = ""
+"""In the CLAIMS index: objects with a marker label that nothing controls."""
+
+_METADATA = ("metadata.labels", "metadata.annotations", "metadata.deletionTimestamp")
+_OWNED_METADATA = (*_METADATA, "metadata.ownerReferences")
+
+controller = Controller(
+    "capsule-tenant",
+    Tenant,
+    settings=models.Settings,
+    on=("metadata.generation", "metadata.finalizers", *_METADATA),
+    # The first pass of a Tenant with thousands of members sends tens of thousands of writes.
+    timeout=timedelta(minutes=15),
+)
+
+
+def _claimants(child: Child) -> list[str]:
+    labels, owner = child.metadata.labels, controller_of(child)
+    claimants = [owner] if owner else []
+    if labels.get(models.MANAGED_BY_LABEL) == "controller" and labels.get(models.TENANT_LABEL):
+        claimants.append(labels[models.TENANT_LABEL])
+    if owner is None and child.marker in labels:
+        claimants.append(UNCLAIMED)
+    return claimants
+
+
+def _namespace_tenants(obj: Resource, view: View) -> list[str]:
+    namespace = view.get(Namespace, obj.metadata.namespace)
+    return tenants_of(namespace) if namespace else []
+
+
+def _keys(names: list[str]) -> Keys:
+    return [Key("", name) for name in names if name]
+
+
+def _child_keys(child: Child, view: View) -> Keys:
+    """Its own Tenant, and that of its namespace, which may have to adopt, prune or replace it."""
+    names = _claimants(child)
+    if child.marker in child.metadata.labels or child.metadata.name.startswith("capsule"):
+        names += _namespace_tenants(child, view)
+    return _keys(names)
+
+
+def _quota_changed(old: ResourceQuota, new: ResourceQuota) -> bool:
+    """A new quota's first status, all zeros, changes no total."""
+
+    def state(quota: ResourceQuota) -> object:
+        used = {resource: amount for resource, amount in quota.status.used.items() if amount != "0"}
+        return used, quota.spec.hard, quota.metadata.annotations
+
+    return state(old) != state(new)
+
+
+def owner_matches(tenant: Tenant, owner: TenantOwner) -> bool:
+    """Whether a TenantOwner belongs to the Tenant. An invalid selector matches nothing."""
+    labels = owner.metadata.labels
+    for selector in tenant.spec.permissions.match_owners if tenant.spec.permissions and labels else ():
+        with suppress(InvalidObject):
+            if selector.matches(labels):
+                return True
+    return labels.get(models.TENANT_LABEL) == tenant.metadata.name
+
+
+def _owner_keys(owner: TenantOwner, view: View) -> Keys:
+    return [tenant.key for tenant in view.list(Tenant) if owner_matches(tenant, owner)]
+
+
+def _account_keys(account: ServiceAccount, view: View) -> Keys:
+    promoted = account.metadata.labels.keys() & {models.OWNER_PROMOTION_LABEL, models.PROMOTION_LABEL}
+    return _keys(_namespace_tenants(account, view)) if promoted else ()
+
+
+def _configuration_keys(configuration: models.CapsuleConfiguration, view: View) -> Keys:
+    return EVERY if configuration.metadata.name == view.settings.configuration_name else ()
+
+
+_CHILD_CHANGES: dict[type[Child], tuple[str, ...]] = {
+    models.LimitRange: (*_OWNED_METADATA, "spec"),
+    models.NetworkPolicy: (*_OWNED_METADATA, "spec"),
+    models.RoleBinding: (*_OWNED_METADATA, "subjects"),
+    models.RuleStatus: (*_OWNED_METADATA, "spec"),
+    models.GlobalResourceQuota: (*_OWNED_METADATA, "spec"),
+    ResourceQuota: ("metadata.labels", "metadata.ownerReferences", "spec.scopeSelector"),
+}
+CLAIMS = {model: controller.index(model, "claims", _claimants) for model in _CHILD_CHANGES}
+"""For each child kind, its objects by the name of the Tenant that controls or labelled them."""
+
+for _child, _paths in _CHILD_CHANGES.items():
+    controller.watches(_child, _child_keys, on=_paths, tag=MEMBER)
+    controller.allow(_child, "create", "patch", "delete")
+controller.watches(
+    ResourceQuota,
+    lambda quota, _: _keys(tenants_of(quota)),
+    on=("status.used", "spec.hard", "metadata.annotations"),
+    when=_quota_changed,
+    tag=QUOTA,
+)
+controller.owns(Namespace, on=_OWNED_METADATA, tag=MEMBER, verbs=("patch", "delete"))
+controller.watches(ServiceAccount, _account_keys, on=("metadata.labels",), tag=MEMBER)
+controller.watches(TenantOwner, _owner_keys, on=("metadata.labels", "spec"))
+controller.watches(models.CapsuleConfiguration, _configuration_keys, on=("spec",))
+for _class in (models.StorageClass, models.PriorityClass, models.RuntimeClass):
+    controller.watches(_class, EVERY, on=("metadata.labels",), tag=CLASS)
+for _optional in (models.GatewayClass, models.DeviceClass):
+    controller.watches(_optional, EVERY, on=("metadata.labels",), tag=CLASS, optional=True)
+
+controller.allow("clusterroles.rbac.authorization.k8s.io", "bind")
+# Listing counts custom resources and finds Pods; the other two clean up terminating namespaces.
+controller.allow("*.*", "list", "delete", "patch")
+
+_NAMESPACE = ("tenant", "target_namespace")
+_RESOURCE = ("tenant", "resource", "resourcequotaindex")
+NAMESPACE_COUNT = controller.gauge("capsule_tenant_namespace_count", "Members of the Tenant.", ("tenant",))
+CONDITION = controller.gauge(
+    "capsule_tenant_condition", "1 if the Tenant's condition is True.", ("tenant", "condition")
+)
+RELATIONSHIP = controller.gauge("capsule_tenant_namespace_relationship", "1 for each member.", _NAMESPACE)
+NAMESPACE_CONDITION = controller.gauge(
+    "capsule_tenant_namespace_condition", "1 if the member's condition is True.", (*_NAMESPACE, "condition")
+)
+USAGE = controller.gauge("capsule_tenant_resource_usage", "What all members use together.", _RESOURCE)
+LIMIT = controller.gauge("capsule_tenant_resource_limit", "What all members may use together.", _RESOURCE)
