@@ -107,6 +107,7 @@ class EventWriter:
         self._update(
             feed,
             listing=None,
+            whole_listing=self._base + batch.listing,
             listed_position=sa.func.coalesce(feeds.c.listed_position, position),
             listed_at=sa.func.coalesce(feeds.c.listed_at, batch.time),
         )

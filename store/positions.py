@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from decklog.data.events import Position
 from decklog.store.database import Transaction
 from decklog.store.errors import PositionMoved
-from decklog.store.schema import positions
+from decklog.store.schema import feeds, positions
 
 
 class Stream(enum.StrEnum):
@@ -58,3 +58,11 @@ def locate(tx: Transaction, position: Position) -> int | None:
         tx, Stream.EVENTS, positions.c.epoch == position.epoch, positions.c.sequence >= position.sequence
     )
     return row.base + position.sequence if row else None
+
+
+def listing_starts(tx: Transaction) -> list[int]:
+    """Where in EVENTS each feed's latest whole listing, and any under way, begin."""
+    if (row := _latest(tx, Stream.EVENTS)) is None:
+        return []
+    starts = tx.rows(sa.select(feeds.c.listing, feeds.c.whole_listing).filter_by(cluster=tx.cluster))
+    return [start - row.base for pair in starts for start in pair if start and start > row.base]

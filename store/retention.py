@@ -60,9 +60,9 @@ def size(tx: Transaction) -> int:
     for table, overheads in _ROW_BYTES.items():
         blob = {reconciles: reconciles.c.record, schema.contents: schema.contents.c.body}.get(table)
         if table is writes:
-            query = sa.select(sa.func.sum(reconciles.c.writes), 0).filter_by(cluster=tx.cluster)
+            query: Any = sa.select(sa.func.sum(reconciles.c.writes), sa.null()).filter_by(cluster=tx.cluster)
         else:
-            blob_bytes = 0 if blob is None else sa.func.sum(sa.func.length(blob))
+            blob_bytes: Any = sa.null() if blob is None else sa.func.sum(sa.func.length(blob))
             query = sa.select(sa.func.count(), blob_bytes).where(table.c.cluster == tx.cluster)
         count, blobs = tx.first(query)
         total += (count or 0) * overheads[0 if tx.is_sqlite else 1] + (blobs or 0)

@@ -110,8 +110,9 @@ feeds = Table(
     _required("namespaced", Boolean),
     _required("namespace", _Name),
     _required("names", Text),
-    # The position of the BEGIN of the listing under way.
+    # The positions of the BEGIN of the listing under way, and of the latest whole one.
     Column("listing", BigInteger),
+    Column("whole_listing", BigInteger),
     # The first END, and the latest END or EVENTS.
     Column("listed_position", BigInteger),
     Column("listed_at", Double),

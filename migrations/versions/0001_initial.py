@@ -63,6 +63,7 @@ def _create_tables() -> None:
         sa.Column("namespace", _NAME, nullable=False),
         sa.Column("names", sa.Text, nullable=False),
         sa.Column("listing", sa.BigInteger),
+        sa.Column("whole_listing", sa.BigInteger),
         sa.Column("listed_position", sa.BigInteger),
         sa.Column("listed_at", sa.Double),
         sa.Column("seen_position", sa.BigInteger),

@@ -1,0 +1,197 @@
+import asyncio
+import contextlib
+import shutil
+import time
+from datetime import timedelta
+
+import pytest
+
+from decklog.bus import Bus, NatsOptions
+from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed, Position
+from decklog.errors import DecklogError
+from decklog.service.health import Health
+from decklog.store import events, gaps, history, recorder, records, trimming
+from decklog.store.database import Database
+from decklog.store.events import EventFilter
+from decklog.store.history import HistoryFilter
+from decklog.store.retention import Retention
+from tests.store.builders import T0, WIDGET, item, record
+
+FOREVER = Retention(age=None, size_bytes=None)
+
+
+@pytest.fixture(autouse=True)
+def brisk(monkeypatch):
+    for name in ("LINGER_SECONDS", "RETRY_SECONDS", "TRIM_SECONDS", "STANDBY_SECONDS", "PRUNE_SECONDS"):
+        monkeypatch.setattr(recorder, name, 0.05)
+    monkeypatch.setattr(recorder, "DRAIN_SECONDS", 30)
+
+
+@pytest.fixture
+async def bus(nats_server):
+    async with Bus.open(NatsOptions(nats_server.url), "default") as opened:
+        yield opened
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'history.db'}"
+
+
+@contextlib.asynccontextmanager
+async def recording(bus, url, retention=FOREVER):
+    health = Health()
+    task = asyncio.create_task(recorder.run_recorder(bus, url, retention, health))
+    try:
+        await until(lambda: task.done() or not health.problems)
+        yield health
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while True:
+            await asyncio.sleep(0.02)
+            if await result if asyncio.iscoroutine(result := condition()) else result:
+                return
+
+
+async def publish(bus, type_, *items, **fields):
+    changes = [Change(ChangeType.ADDED, each) for each in items]
+    return await bus.events.append("widgets", Batch(Feed(WIDGET), type_, T0, changes, **fields))
+
+
+async def listing(bus, *items):
+    begin = await publish(bus, BatchType.BEGIN)
+    await publish(bus, BatchType.PAGE, *items, listing=begin)
+    await publish(bus, BatchType.END, listing=begin)
+    return begin
+
+
+async def reconcile(bus, name):
+    await publish(bus, BatchType.EVENTS, version := item(name))
+    await bus.history.append("records", [record(version, position=(await bus.events.state()).tail)])
+
+
+def stored(url):
+    """The names in events and in reconciles, and the reasons of gaps in whole streams."""
+    with Database.open(url) as database, database.read() as tx:
+        return (
+            [event.ref.name for event in events.page(tx, EventFilter(), oldest_first=True).items],
+            [line.primary.name for line in history.page(tx, HistoryFilter(), oldest_first=True).items],
+            [(gap.stream, gap.reason) for gap in gaps.between(tx) if not gap.kind],
+        )
+
+
+async def test_stopping_stores_what_the_streams_hold(bus, database_url):
+    async with recording(bus, database_url):
+        await reconcile(bus, "a")
+    assert stored(database_url) == (["a"], ["a"], [])
+
+
+async def test_two_recorders_store_everything_once(bus, database_url):
+    names = [f"w{number}" for number in range(30)]
+    async with recording(bus, database_url):
+        async with recording(bus, database_url):
+            for name in names[:20]:
+                await reconcile(bus, name)
+                await asyncio.sleep(0.01)
+        for name in names[20:]:
+            await reconcile(bus, name)
+        await until(lambda: len(stored(database_url)[1]) >= len(names))
+    assert stored(database_url) == (names, names, [])
+
+
+async def test_record_waits_for_the_events_it_read(bus, sqlite_url, monkeypatch):
+    monkeypatch.setattr(recorder, "_BUFFER_BYTES", 1)  # One message per transaction.
+    for number in range(20):
+        await publish(bus, BatchType.EVENTS, item(f"w{number}"))
+    await reconcile(bus, "last")
+    async with recording(bus, sqlite_url):
+        with Database.open(sqlite_url) as database:
+            await until(lambda: list(history.stream(database, HistoryFilter())))
+            assert not records.missing(next(records.stream(database, HistoryFilter())))
+
+
+@pytest.mark.parametrize("same_epoch", [False, True])
+async def test_record_whose_events_are_gone_is_still_stored(bus, sqlite_url, same_epoch):
+    epoch = (await bus.events.state()).epoch if same_epoch else "wiped"
+    await bus.history.append("records", [record(item("a"), position=Position(epoch, 99))])
+    async with recording(bus, sqlite_url):
+        await until(lambda: stored(sqlite_url)[1] == ["a"])
+
+
+async def test_wiped_stream_is_marked_as_a_gap(bus, sqlite_url):
+    async with recording(bus, sqlite_url):
+        await reconcile(bus, "a")
+        await until(lambda: stored(sqlite_url)[1])
+        await bus.connection.request(f"$JS.API.STREAM.DELETE.{bus.events.name}")
+        await bus.events.state()
+        await reconcile(bus, "b")
+        await until(lambda: len(stored(sqlite_url)[1]) == 2)
+    assert stored(sqlite_url) == (["a", "b"], ["a", "b"], [("events", "the stream was wiped")])
+
+
+async def test_restored_database_is_marked_as_a_gap(bus, sqlite_url, tmp_path):
+    async with recording(bus, sqlite_url):
+        await reconcile(bus, "a")
+    shutil.copy(tmp_path / "history.db", tmp_path / "backup.db")
+    async with recording(bus, sqlite_url):
+        await reconcile(bus, "b")
+    await bus.history.trim(2)
+    shutil.copy(tmp_path / "backup.db", tmp_path / "history.db")
+    async with recording(bus, sqlite_url):
+        await reconcile(bus, "c")
+    changed, reconciled, lost = stored(sqlite_url)
+    assert (changed, reconciled, [stream for stream, _ in lost]) == (["a", "b", "c"], ["a", "c"], ["history"])
+
+
+async def test_sql_outage_loses_nothing(bus, postgres):
+    url = postgres.create_database()
+    name = url.rpartition("/")[2]
+    async with recording(bus, url) as health:
+        await reconcile(bus, "a")
+        await until(lambda: stored(url)[1])
+        postgres._execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        postgres._execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+        await reconcile(bus, "b")
+        await until(lambda: "cannot use the database" in health.problems.get("recorder", ""))
+        postgres._execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        await until(lambda: not health.problems)
+    assert stored(url) == (["a", "b"], ["a", "b"], [])
+
+
+async def test_trimming_keeps_the_latest_listing(bus, sqlite_url, monkeypatch):
+    async def firsts_are(*expected):
+        return ((await bus.events.state()).first, (await bus.history.state()).first) == expected
+
+    await listing(bus, item("a"))
+    latest = await listing(bus, item("a"))
+    await reconcile(bus, "a")
+    async with recording(bus, sqlite_url):
+        await until(lambda: stored(sqlite_url)[1])
+        await asyncio.sleep(0.2)
+        assert await firsts_are(1, 1)
+        monkeypatch.setattr(trimming, "KEEP_SECONDS", 0)
+        await until(lambda: firsts_are(latest, 2))
+        monkeypatch.setattr(trimming, "_LISTING_BYTES", 1)
+        await until(lambda: firsts_are(8, 2))
+
+
+async def test_retention_is_applied(bus, sqlite_url):
+    await bus.history.append("records", [record(item("old")), record(item("new"), at=time.time())])
+    async with recording(bus, sqlite_url, Retention(age=timedelta(days=1))):
+        await until(lambda: stored(sqlite_url)[1] == ["new"])
+
+
+async def test_streams_of_another_cluster_are_refused(bus, sqlite_url):
+    with Database.open(sqlite_url) as database:
+        database.pin("first")
+    await bus.pin("second")
+    await reconcile(bus, "a")
+    with pytest.raises(DecklogError, match="another cluster"):
+        await recorder.run_recorder(bus, sqlite_url, FOREVER, Health())
+    assert stored(sqlite_url) == ([], [], [])
