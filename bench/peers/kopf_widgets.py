@@ -2,7 +2,7 @@
 
 It has the fastest fair settings: async handlers on one connection pool, no Events, no peering, and
 kopf's bookkeeping in the status, where it costs no request of its own. Unlike the other contenders
-it does not watch ConfigMaps, unless BENCH_CHECK_CHILDREN asks it to cache them and check each on start.
+it never checks a ConfigMap that it has written, and caches them only when BENCH_CACHE_CHILDREN is set.
 """
 
 import json
@@ -58,14 +58,10 @@ async def reconcile(body: kopf.Body, patch: kopf.Patch, memo: kopf.Memo, **_: An
     patch.status["observedGeneration"] = body.meta["generation"]
 
 
-if os.environ.get("BENCH_CHECK_CHILDREN"):
+if os.environ.get("BENCH_CACHE_CHILDREN"):
+    children: dict[tuple[str, str], kopf.RawBody] = {}
 
-    @kopf.index("v1", "configmaps")
-    async def children(name: str, namespace: str, body: kopf.Body, **_: Any) -> dict[tuple[str, str], Any]:
-        return {(namespace, name): body.get("data")}
-
-    @kopf.on.resume(*WIDGETS)
-    async def check_child(body: kopf.Body, children: kopf.Index, reason: str, **rest: Any) -> None:
-        cached = children.get((body.meta.namespace, body.meta.name), [])
-        if reason == kopf.Reason.RESUME and dict(body.spec) not in cached:
-            await reconcile(body=body, **rest)
+    # Not `kopf.index`, whose start-up is quadratic in the number of objects (kopf 1.45).
+    @kopf.on.event("v1", "configmaps")
+    async def cache_child(event: kopf.RawEvent, name: str, namespace: str, **_: Any) -> None:
+        children[namespace, name] = event["object"]

@@ -1,8 +1,9 @@
 """A restart with nothing to do and 100,000 objects to cache: 50,000 Widgets and their ConfigMaps.
 
 The contender first settles them itself, then is restarted twice. The first restart is left alone,
-and gives the time, memory and writes. The second gets five edits a second for as long as the first
-was busy; those sent after its first answer show how long a fresh change waits behind the resync.
+and gives memory, writes and time (to half a second). The second gets five edits a second for as long
+as the first was busy; those sent after its first answer show how long a fresh change waits behind
+the resync.
 """
 
 import math
@@ -17,7 +18,7 @@ _EDITS_PER_SECOND = 5
 async def run(trial: Trial) -> Figures:
     cluster, count = trial.cluster, trial.size(50_000, at_least=100)
     view = await widgets.seed(cluster, count)
-    command = widgets.command(trial.contender)._replace(env={"BENCH_CHECK_CHILDREN": "1"})
+    command = widgets.command(trial.contender)._replace(env={"BENCH_CACHE_CHILDREN": "1"})
     with Program(cluster, command) as program:
         await view.wait_for(count, widgets.is_current)
         await program.wait_quiet()
