@@ -12,11 +12,10 @@ import msgspec
 from decklog.api.backend import Call, Remote, Target
 from decklog.api.client import Client
 from decklog.api.controller import Controller, S
-from decklog.api.ensuring import plan, without_absent
+from decklog.api.ensuring import creation, plan
 from decklog.api.journal import Journal
 from decklog.api.metrics import Counter, Gauge, Measurements
 from decklog.api.model import R, Resource, T, from_json, kind_of, manifest, model_fields, to_data
-from decklog.api.paths import parse_paths
 from decklog.api.secret import SecretValue
 from decklog.api.status import Condition, merge_conditions, merge_raw_conditions, status_patch
 from decklog.api.watches import select
@@ -118,12 +117,14 @@ class Context(Client, Generic[S]):
         exact: Sequence[str] = (),
         keep: Sequence[str] = (),
         initial: Sequence[str] = (),
+        verbatim: Sequence[str] = (),
     ) -> R:
         """Make the object exist as given, and return it. Nothing is sent when it already does.
 
         Fields that an earlier `ensure` set and this one leaves out are removed, and so is a dict's key
         whose value is None, whoever set it. Other fields that others set stay, except under the paths in
-        `exact`; those in `keep` stay even there. The paths in `initial` are set only at creation.
+        `exact`; those in `keep` stay even there. The paths in `initial` are set only at creation. Those
+        in `verbatim` hold free-form data, such as Helm values: exact, and None in them is JSON's null.
 
             spec.replicas                               fields, joined by dots
             metadata.annotations[example.com/note]      a key that has dots in it
@@ -144,17 +145,17 @@ class Context(Client, Generic[S]):
         target = self._target(kind, obj.metadata.namespace, obj.metadata.name)
         desired = self._desired(obj, target, owned)
         item = self._journal.get(kind, Key(target.namespace, target.name))
-        wish = (desired, exact, keep, initial)
+        paths = {"exact": exact, "keep": keep, "initial": initial, "verbatim": verbatim}
+        wish = (desired, paths)
         if item is None:
-            parse_paths(exact, keep, initial)  # A malformed path fails now, not at the first drift.
             # No object has version 1, so this creates it or, if the cache was behind, meets a conflict.
-            item = await self._apply(target, without_absent(desired), {"resourceVersion": "1"}, None)
+            item = await self._apply(target, creation(desired, **paths), {"resourceVersion": "1"}, None)
         else:
             live = msgspec.json.decode(item.body)
             if owned and self._primary is not None:
                 _refuse_foreign(target, live, desired)
             manager = self._controller.field_manager
-            steps = plan(desired, live, manager, exact=exact, keep=keep, initial=initial)
+            steps = plan(desired, live, manager, **paths)
             if not (steps.patch or steps.apply) or self._journal.is_settled(target.ref, item, _name(wish)):
                 return self._decode(model, item)
             if steps.patch:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from decklog.api.ownership import NOBODY, Fields, Owners
-from decklog.api.paths import NO_PATHS, Paths, parse_paths
+from decklog.api.paths import Paths, parse_paths
 from decklog.api.quantity import Quantity
 from decklog.api.server_defaults import (
     MEANINGFUL_WHEN_EMPTY,
@@ -22,6 +22,7 @@ from decklog.api.server_defaults import (
 from decklog.api.status import merge_patch
 
 _ABSENT: Any = object()
+_SCALARS = (str, int, bool)
 _METADATA_LISTS = {"ownerReferences": ("uid",), "finalizers": ()}
 
 
@@ -35,18 +36,9 @@ class Plan:
     """A forced server-side apply."""
 
 
-def plan(
-    desired: Fields,
-    live: Fields,
-    manager: str,
-    *,
-    exact: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    initial: Sequence[str] = (),
-) -> Plan:
-    """The writes that bring `live` to `desired`. See `Context.ensure` for the options."""
-    owners = Owners.of(live, manager)
-    paths = parse_paths(exact, keep, initial)
+def plan(desired: Fields, live: Fields, manager: str, **options: Sequence[str]) -> Plan:
+    """The writes that bring `live` to `desired`. The options are the paths of `Context.ensure`."""
+    owners, paths = Owners.of(live, manager), parse_paths(**options)
     walk = _Walk(live["kind"], is_built_in(live["apiVersion"]), owners)
     result, applied = walk.fields(desired, live, _Place("", "", owners, paths))
     # A cached Secret has no values to compare, only their names in managedFields.
@@ -56,11 +48,23 @@ def plan(
     return Plan(apply=applied) if walk.sets or walk.removes or unseen else Plan()
 
 
-def without_absent(value: Any) -> Any:
-    """A desired value as it is sent: without the keys that None marks as absent."""
-    if isinstance(value, dict):
-        return {key: without_absent(entry) for key, entry in value.items() if entry is not None}
-    return [without_absent(entry) for entry in value] if isinstance(value, list) else value
+def creation(desired: Fields, **options: Sequence[str]) -> Fields:
+    """What to apply when the object does not exist."""
+    created: Fields = _sent(desired, parse_paths(**options), initial=True)
+    return created
+
+
+def _sent(value: Any, paths: Paths, *, initial: bool = False) -> Any:
+    """A desired value without the keys that None marks as absent, and unless asked for, the initial ones."""
+    if paths.verbatim or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [_sent(entry, paths.entry(entry), initial=True) for entry in value]
+    return {
+        key: _sent(entry, below, initial=initial)
+        for key, entry in value.items()
+        if entry is not None and (not (below := paths.below(key)).initial or initial)
+    }
 
 
 class _Place(NamedTuple):
@@ -76,13 +80,14 @@ class _Place(NamedTuple):
     default: Any = None
 
     def field(self, key: str, default: Any) -> "_Place":
-        paths = self.paths.below(key) if self.paths.deeper else NO_PATHS
+        paths = self.paths.below(key)
         owners = self.owners if self.atomic else self.owners.below("f:" + key)
-        return _Place(key, self.name, owners, paths, self.exact or paths.exact, self.atomic, default)
+        return _Place(
+            key, self.name, owners, paths, self.exact or paths.exact or paths.verbatim, self.atomic, default
+        )
 
     def entry(self, value: Any, owners: Owners, atomic: bool) -> "_Place":
-        named = self.paths.deeper and isinstance(value, dict)
-        paths = self.paths.below(str(value.get("name")) if named else "")
+        paths = self.paths.entry(value)
         return _Place(self.name, self.parent, owners, paths, self.exact or paths.exact, atomic)
 
 
@@ -104,24 +109,24 @@ class _Walk:
         if not at.atomic and live and at.owners.anyone and not at.owners.in_parts:
             at = at._replace(atomic=True)
         implied = self._defaults(want, at)
+        ours, plain = at.owners.ours or {}, not at.paths.deeper
+        spares_extras = plain and not (at.exact or at.atomic)
         result, applied = {}, {}
-        for key, wanted in want.items():
+        for key in want | live:
             found = live.get(key)
-            if type(wanted) is str and wanted == found and not at.paths.deeper:
-                result[key] = applied[key] = found
-                continue
-            kept, said = self._wanted(wanted, found, at.field(key, implied.get(key)))
+            # The first and third cases only save time, on most fields of a converged object.
+            if key not in want and spares_extras and "f:" + key not in ours:
+                kept, said = found, _ABSENT
+            elif key not in want:
+                kept, said = self._unwanted(found, at.field(key, implied.get(key)))
+            elif plain and type(found) in _SCALARS and type(want[key]) is type(found) and want[key] == found:
+                kept = said = found
+            else:
+                kept, said = self._wanted(want[key], found, at.field(key, implied.get(key)))
             if kept is not _ABSENT:
                 result[key] = kept
             if said is not _ABSENT:
                 applied[key] = said
-        for key, found in live.items():
-            if key not in want:
-                kept, said = self._unwanted(found, at.field(key, implied.get(key)))
-                if kept is not _ABSENT:
-                    result[key] = kept
-                if said is not _ABSENT:
-                    applied[key] = said
         if live and not (result or self._built_in or at.atomic):
             self.must_patch = True  # An apply that empties a custom resource's map leaves null there.
         return result, applied
@@ -131,19 +136,26 @@ class _Walk:
             return (_ABSENT, _ABSENT) if live is None else self._spared(live, at)
         if want is None:
             return (_ABSENT, _ABSENT) if live is None else self._removed(at)
+        if at.paths.verbatim and live is not None:
+            return self._verbatim(want, live, at)
         if isinstance(want, dict) and isinstance(live, dict):
             return self.fields(want, live, at)
         if isinstance(want, list) and isinstance(live, list):
             return self._list(want, live, at)
-        if live is None and isinstance(want, dict) and at.paths.deeper:
-            want = self._trial().fields(want, {}, at)[1]  # Leaves out what is only initial.
-        want = without_absent(want)
+        want = _sent(want, at.paths)
         if live is None:
-            if self._dropped(want, at):
+            if not (at.paths.verbatim and want) and self._dropped(want, at):
                 return _ABSENT, want
         elif _equal(want, live, at):
             return live, want
         self.sets = True
+        return want, want
+
+    def _verbatim(self, want: Any, live: Any, at: _Place) -> tuple[Any, Any]:
+        if not _identical(want, live):
+            self.sets = True
+            shared = bool(at.owners.theirs) or at.owners.ours is None
+            self.must_patch |= not at.atomic and _apply_falls_short(want, live, shared)
         return want, want
 
     def _unwanted(self, live: Any, at: _Place) -> tuple[Any, Any]:
@@ -164,7 +176,7 @@ class _Walk:
         if isinstance(live, list) and not at.owners.in_parts:
             return self._removed(at) if at.exact or at.owners.ours is not None else (live, _ABSENT)
         kept, said = self._wanted(type(live)(), live, at)
-        if kept != live and self._is_default(kept, at._replace(owners=NOBODY, atomic=True)):
+        if kept != live and (not kept or self._is_default(kept, at._replace(owners=NOBODY, atomic=True))):
             return self._removed(at)
         return kept, said or _ABSENT
 
@@ -193,7 +205,7 @@ class _Walk:
         pairs = zip(want, live, strict=False)
         steps = [self._wanted(new, old, at.entry(new, at.owners, atomic=True)) for new, old in pairs]
         steps = [(None, None) if step[1] is _ABSENT else step for step in steps]
-        added = without_absent(want[len(live) :])
+        added = _sent(want[len(live) :], at.paths)
         return [kept for kept, _ in steps] + added, [said for _, said in steps] + added
 
     def _merged(
@@ -224,7 +236,7 @@ class _Walk:
                 position = next((found for key, found in positions.items() if _fills(name, key)), None)
             if position is None or position in result:
                 self.sets = True
-                result[len(live) + len(applied)] = said = without_absent(entry)
+                result[len(live) + len(applied)] = said = _sent(entry, at.paths.entry(entry), initial=True)
             else:
                 result[position], said = self._wanted(entry, live[position], place(live[position]))
             applied.append(said)
@@ -249,7 +261,9 @@ class _Walk:
 
     def _is_default(self, live: Any, at: _Place) -> bool:
         """Whether the server could have put this value here by itself."""
-        if self._tracked and not at.atomic and not at.owners.anyone:
+        # A default that was worked out from other fields, as policyTypes is, goes stale when they change.
+        predicted = isinstance(at.default, str | list)
+        if self._tracked and not (at.atomic or at.owners.anyone or predicted):
             return True
         if live in ({}, []):
             return live == at.default or not self._counts_when_empty(at)
@@ -266,7 +280,8 @@ class _Walk:
             return not self._counts_when_empty(at) and all(
                 self._dropped(value, at.field(key, None)) for key, value in want.items()
             )
-        if want or at.parent in STRING_MAPS or at.parent in QUANTITY_MAPS:
+        in_map = at.parent in STRING_MAPS or at.parent in QUANTITY_MAPS
+        if want or (in_map and not isinstance(want, dict | list)):
             return False
         if self._built_in and not at.atomic and at.owners.ours is not None:
             return True  # We sent it, and the server left it out.
@@ -277,17 +292,34 @@ class _Walk:
     def _counts_when_empty(self, at: _Place) -> bool:
         return at.name in MEANINGFUL_WHEN_EMPTY or (self._literal and at.parent != "metadata")
 
-    def _trial(self) -> "_Walk":
-        return _Walk(self._kind, self._built_in, NOBODY)
-
 
 def _equal(want: Any, live: Any, at: _Place) -> bool:
-    if want == live:
-        return isinstance(want, bool) == isinstance(live, bool)
+    if _identical(want, live):
+        return True
     if at.parent in QUANTITY_MAPS or at.name == "sizeLimit":
         with suppress(ValueError):
             return Quantity.parse(str(want)) == Quantity.parse(str(live))
     return False
+
+
+def _identical(want: Any, live: Any) -> bool:
+    """Equal as JSON, in which true is not 1."""
+    if want != live:
+        return False
+    if isinstance(want, dict):
+        return all(_identical(value, live[key]) for key, value in want.items())
+    if isinstance(want, list):
+        return all(map(_identical, want, live))
+    return isinstance(want, bool) == isinstance(live, bool)
+
+
+def _apply_falls_short(want: Any, live: Any, shared: bool) -> bool:
+    """Whether a key has to go that others may own, or a map has to be emptied."""
+    if not (isinstance(live, dict) and live):
+        return False
+    if not (isinstance(want, dict) and want):
+        return True
+    return any(_apply_falls_short(want[key], live[key], shared) if key in want else shared for key in live)
 
 
 def _fills(partial: tuple[Any, ...], whole: tuple[Any, ...]) -> bool:

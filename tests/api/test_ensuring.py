@@ -9,7 +9,7 @@ import ssl
 
 import pytest
 
-from decklog.api.ensuring import Plan, plan, without_absent
+from decklog.api.ensuring import Plan, creation, plan
 from decklog.errors import DecklogError
 
 US = "decklog-test"
@@ -52,7 +52,9 @@ class Server:
         status, live = self.request("GET", desired)
         writes = []
         if status == 404:
-            live = self.send("PATCH", desired, at(without_absent(desired), resourceVersion="1"), APPLY, US)
+            live = self.send(
+                "PATCH", desired, at(creation(desired, **options), resourceVersion="1"), APPLY, US
+            )
             writes.append("create")
         else:
             steps = plan(desired, live, US, **options)
@@ -160,6 +162,7 @@ def role_binding():
 
 def limit_range():
     limit = {"type": "Container", "max": {"cpu": 2, "memory": "1024Mi"}, "default": {"cpu": "0.5"}}
+    limit["maxLimitRequestRatio"] = {}
     return new("v1", "LimitRange", spec={"limits": [limit | {"min": {"ephemeral-storage": "1000k"}}]})
 
 
@@ -254,6 +257,22 @@ def test_an_empty_selector_differs_from_none(server, peers):
     assert live["spec"]["ingress"][0]["from"] == desired["spec"]["ingress"][0]["from"]
 
 
+def test_a_derived_default_follows_the_exact_spec(server):
+    desired = network_policy()
+    server.ensure(desired, exact=["spec"])
+    desired["spec"]["egress"] = [{"ports": [{"port": 53}]}]
+    assert server.ensure(desired, exact=["spec"])[0]["spec"]["policyTypes"] == ["Ingress", "Egress"]
+
+
+def test_a_path_can_name_one_entry_of_a_list(server):
+    desired = deployment()
+    edited = copy.deepcopy(desired)
+    pod_of(edited)["volumes"] = [{"name": "keys", "emptyDir": {}}, {"name": "theirs", "emptyDir": {}}]
+    server.create(edited)
+    volumes = pod_of(server.ensure(desired, exact=["spec.template.spec.volumes[keys]"])[0])["volumes"]
+    assert [sorted(volume) for volume in volumes] == [["name", "secret"], ["emptyDir", "name"]]
+
+
 def test_a_field_dropped_from_our_atomic_list_goes(server):
     desired = deployment()
     pod_of(desired)["tolerations"] = [{"key": "a", "effect": "NoExecute", "tolerationSeconds": 0}]
@@ -333,14 +352,15 @@ def test_exact_spec_of_a_custom_resource_with_defaults(server):
     assert json.dumps(live["spec"]) == json.dumps(expected)
 
 
-@pytest.mark.parametrize("exact", [(), ("spec",)])
-def test_random_edits_converge(server, exact):
+@pytest.mark.parametrize("options", [{}, {"exact": "spec"}, {"verbatim": "spec.values"}], ids=str)
+def test_random_edits_converge(server, options):
     rng = random.Random(7)
+    leaves = [0, 1, True, False, "", "a", [], [1], [{"a": 1}], [{"a": 1, "b": 2}]]
+    leaves += [None] if "verbatim" in options else []
 
     def tree(depth=0):
-        leaves = [0, 1, True, False, "", "a", [], [1], [{"a": 1}], [{"a": 1, "b": 2}]]
         return {
-            key: tree(depth + 1) if key in "xy" else rng.choice(leaves)
+            key: tree(depth + 1) if key in "xy" and rng.random() < 0.9 else rng.choice(leaves)
             for key in "abxy"[: 2 if depth == 2 else 4]
             if rng.random() < 0.6
         }
@@ -348,10 +368,11 @@ def test_random_edits_converge(server, exact):
     desired = gadget()
     for _ in range(60):
         desired["spec"] = {"values": tree() | {"fixed": 1}}
-        live, _ = server.ensure(desired, exact=exact)
-        if exact:
+        live, _ = server.ensure(desired, **options)
+        if options:
             assert json.dumps(live["spec"]["values"]) == json.dumps(desired["spec"]["values"], sort_keys=True)
-        server.edit(desired, {"spec": {"values": tree()}})
+        if rng.random() < 0.3:
+            server.edit(desired, {"spec": {"values": tree()}})
 
 
 @pytest.mark.parametrize("path", ["", "spec..a", "metadata.labels[a", "spec. a"])
