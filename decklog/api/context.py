@@ -156,14 +156,15 @@ class Context(Client, Generic[S]):
                 _refuse_foreign(target, live, desired)
             manager = self._controller.field_manager
             steps = plan(desired, live, manager, **paths)
-            if not (steps.patch or steps.apply) or self._journal.is_settled(target.ref, item, _name(wish)):
+            right = not (steps.patch or steps.apply)
+            if right or self._journal.is_settled(target.ref, _by_content(kind, item), _name(wish)):
                 return self._decode(model, item)
             if steps.patch:
                 item = await self._patch_item(kind, item, steps.patch)
             if steps.apply:
                 version = {"uid": item.uid, "resourceVersion": item.resource_version}
                 item = await self._apply(target, steps.apply, version, item)
-        self._journal.backend.settle(item, _name(wish))
+        self._journal.backend.settle(_by_content(kind, item), _name(wish))
         return self._decode(model, item)
 
     async def set_status(self, obj: R, /, *conditions: Condition, **fields: Any) -> R:
@@ -295,6 +296,15 @@ class Context(Client, Generic[S]):
 
 def _name(wish: object) -> str:
     return digest(msgspec.json.encode(wish, order="deterministic"))
+
+
+def _by_content(kind: Kind, item: Item) -> Item:
+    """The item under a digest that a change of status leaves alone, so that it stays settled."""
+    if kind.is_secret:  # Its values are not here, and its version stands for them.
+        return msgspec.structs.replace(item, digest=item.resource_version)
+    content = msgspec.json.decode(item.body)
+    content["metadata"] |= {"resourceVersion": None, "managedFields": None}
+    return msgspec.structs.replace(item, digest=_name(content | {"status": None}))
 
 
 def _refuse_foreign(target: Target, live: dict[str, Any], desired: dict[str, Any]) -> None:
