@@ -1,11 +1,51 @@
 """Real servers for the tests. Each starts on first use; one that cannot start fails the test."""
 
+import asyncio
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from decklog.data.records import Outcome
+from decklog.replay import replay
 from decklog.sandbox import ControlPlane, NatsServer, PostgresServer
+from decklog.testing import Cluster, Rig
+
+
+@pytest.fixture(scope="session", autouse=True)
+def passes_to_replay():
+    """Every pass of every rig must replay the same. This fixture is the last to end, after all servers."""
+    passes = []
+    yield passes
+
+    async def replay_all():
+        return [(record, await replay(controller, record)) for controller, record in passes]
+
+    different = [f"{r.controller} {r.primary}: {c}" for r, c in asyncio.run(replay_all()) if not c.same]
+    assert not different, f"{len(different)} of {len(passes)} passes replay differently: {different[:3]}"
+
+
+@pytest.fixture(scope="session")
+def open_rig(control_plane, passes_to_replay):
+    """`with open_rig(controller, crds=..., env=...) as rig`: a Rig on the shared cluster, or on `plane`."""
+
+    @contextmanager
+    def opened(*controllers, plane=control_plane, replayed=True, **options):
+        by_name = {controller.name: controller for controller in controllers}
+        with Rig(plane, *controllers, **options) as rig:
+            yield rig
+        completed = [r for r in rig.recorded if r.outcome not in (Outcome.INTERRUPTED, Outcome.TIMEOUT)]
+        passes_to_replay.extend((by_name[record.controller], record) for record in completed if replayed)
+
+    return opened
+
+
+@pytest.fixture(scope="session")
+def cluster(control_plane):
+    """The administrator's access to the shared cluster."""
+    with Cluster(control_plane.kubeconfig) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

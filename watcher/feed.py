@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 
 from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed
-from decklog.data.objects import Item, Page, parse_page
-from decklog.data.redaction import redact_secret
+from decklog.data.objects import Page, parse_page
+from decklog.data.redaction import public_item
 from decklog.errors import ApiError, NotFound
 from decklog.kube.client import KubeClient, path_of, status_error
 from decklog.kube.discovery import resources_of
@@ -163,7 +163,8 @@ class FeedWatcher:
             return False
         while True:
             if changes := [
-                Change(ChangeType.ADDED, self._item(body)) for body in page.bodies(self.feed.kind)
+                Change(ChangeType.ADDED, public_item(self.feed.kind, body))
+                for body in page.bodies(self.feed.kind)
             ]:
                 await self._publish(BatchType.PAGE, changes=changes)
             if not page.metadata.token:
@@ -182,9 +183,6 @@ class FeedWatcher:
                     raise ApiError(f"{kind} is the {scope} kind {found.kind.kind}: correct the model", 400)
                 return (found.singular, *found.short_names)
         return ()
-
-    def _item(self, body: bytes) -> Item:
-        return Item.of(redact_secret(body) if self.feed.kind.is_secret else body)
 
     async def _watch_until_asked(self) -> None:
         """Returns when it is time for a listing; raises when the watch breaks."""
@@ -223,7 +221,7 @@ class FeedWatcher:
             if event.type == "ERROR":
                 error = status_error(bytes(event.object))
                 break
-            item = self._item(bytes(event.object))
+            item = public_item(self.feed.kind, bytes(event.object))
             version = item.resource_version
             if event.type in _CHANGE_TYPES:
                 changes.append(Change(_CHANGE_TYPES[event.type], item))

@@ -197,8 +197,8 @@ class Controller(Generic[P, S]):
         self.metrics.append(gauge := Gauge(name, help, tuple(labels), shared))
         return gauge
 
-    def counter(self, name: str, help: str, labels: Sequence[str] = ()) -> Counter:
-        self.metrics.append(counter := Counter(name, help, tuple(labels)))
+    def counter(self, name: str, help: str, labels: Sequence[str] = (), *, per_key: bool = False) -> Counter:
+        self.metrics.append(counter := Counter(name, help, tuple(labels), per_key))
         return counter
 
     @property

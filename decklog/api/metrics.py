@@ -22,7 +22,9 @@ class Metric:
 
 @dataclass(frozen=True, eq=False)
 class Counter(Metric):
-    pass
+    """With `per_key`, a series goes when the key that counted it is deleted or moves away."""
+
+    per_key: bool = False
 
 
 @dataclass(frozen=True, eq=False)

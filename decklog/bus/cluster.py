@@ -83,7 +83,7 @@ class Bus:
                 raise
             if (pinned := await self.cluster_uid()) != uid:
                 raise DecklogError(
-                    f"the streams named {self.cluster!r} belong to another Kubernetes cluster (kube-system uid "
+                    f"the streams named {self.cluster!r} belong to another cluster (kube-system uid "
                     f"{pinned}, not {uid}): check the kubeconfig, or give this cluster its own --cluster name"
                 ) from None
 

@@ -6,17 +6,21 @@ while disconnected, when a stale lease renewal must never arrive.
 
 import asyncio
 import ssl
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 import nats.errors
+import tenacity
 from nats.aio.client import Client
 
 from decklog.errors import DecklogError
+
+T = TypeVar("T")
 
 REQUEST_SECONDS = 2.0
 RETRY_SECONDS = 0.2
@@ -192,3 +196,11 @@ async def _close(client: Client) -> None:
     with suppress(Exception):
         async with asyncio.timeout(0.5):
             await client.close()
+
+
+async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try until NATS answers."""
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(BusError), wait=tenacity.wait_fixed(RETRY_SECONDS)
+    )
+    return await retrying(attempt)

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from decklog.bus.cluster import LEASE_LOG_SECONDS, Bus
-from decklog.bus.connection import RETRY_SECONDS, BusError
+from decklog.bus.connection import RETRY_SECONDS, BusError, persist
 from decklog.bus.stream import Delivery
 from decklog.data.members import Beat, Share
 from decklog.data.partitions import assign, pack, unpack
@@ -75,7 +75,7 @@ class Peer:
 
 
 class Membership:
-    """`describe` returns the other fields of each beat. `exclusive` says that no other process has the NATS."""
+    """`describe` returns the other fields of each beat. `exclusive`: no other process uses this NATS."""
 
     def __init__(
         self, bus: Bus, role: str, describe: Callable[[], dict[str, Any]] = dict, *, exclusive: bool = False
@@ -125,7 +125,8 @@ class Membership:
         """Give up everything, once `run` is cancelled and all work has ended."""
         self._deadline = 0.0
         self._number += 1
-        beat = Beat(self.name, self._role, self._number, left=True, **self._describe())
+        shares = {pool.name: Share() for pool in self.pools}
+        beat = Beat(self.name, self._role, self._number, shares, left=True, **self._describe())
         with suppress(BusError):  # Then the lease runs out by itself.
             await self._bus.leases.append(self.name, beat)
 
@@ -211,12 +212,7 @@ class Membership:
         return taken
 
     async def _listen(self) -> None:
-        while not self._created:
-            with suppress(BusError):
-                state = await self._bus.leases.state()
-                self._created = state.created
-                break
-            await asyncio.sleep(RETRY_SECONDS)
+        self._created = (await persist(self._bus.leases.state)).created
         async with aclosing(self._bus.leases.follow()) as deliveries:
             async for delivery in deliveries:
                 if delivery.gap and self.joined.is_set():

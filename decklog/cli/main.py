@@ -14,7 +14,7 @@ COMMANDS = {
     "worker": "decklog.cli.parts:worker",
 }
 
-_ESCAPES = {code: " " for code in (*range(32), *range(127, 160))}
+_ESCAPES = dict.fromkeys((*range(32), *range(127, 160)), " ")
 
 
 class _LazyGroup(click.Group):

@@ -1,6 +1,7 @@
 """What the EVENTS stream carries: for each feed, listings and the changes that follow them."""
 
 import enum
+from collections.abc import Sequence
 
 import msgspec
 
@@ -22,6 +23,10 @@ class Feed(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
 
     def __str__(self) -> str:
         return f"{self.kind} in {self.namespace}" if self.namespace else str(self.kind)
+
+
+def feeds_of(kind: Kind, namespaces: Sequence[str]) -> list[Feed]:
+    return [Feed(kind, name) for name in namespaces] if kind.namespaced and namespaces else [Feed(kind)]
 
 
 class ChangeType(enum.StrEnum):

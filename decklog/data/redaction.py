@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from decklog.data.objects import Item, Kind
+
 MASK = "[secret]"
 
 # Annotations can hold the data (kubectl's last-applied copy does), so only these fields are kept.
@@ -31,8 +33,9 @@ def public_secret(secret: dict[str, Any]) -> dict[str, Any]:
     return public
 
 
-def redact_secret(body: bytes) -> bytes:
-    return msgspec.json.encode(public_secret(msgspec.json.decode(body)))
+def public_item(kind: Kind, body: bytes) -> Item:
+    """An object as it may be published and cached."""
+    return Item.of(msgspec.json.encode(public_secret(msgspec.json.decode(body))) if kind.is_secret else body)
 
 
 def map_secret_values(secret: dict[str, Any], change: Callable[[str, str], str]) -> dict[str, Any]:

@@ -210,7 +210,7 @@ class KubeClient:
             self.on_answer(method, 0)
             cause = str(getattr(failure, "os_error", failure)) or "timed out"
             raise Unreachable(
-                f"cannot reach the API server at {self.server} ({cause}): check the kubeconfig and the cluster"
+                f"cannot reach the API server at {self.server} ({cause}): check the kubeconfig"
             ) from None
 
     async def _reload(self) -> None:

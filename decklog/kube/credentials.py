@@ -39,9 +39,7 @@ class Kubeconfig:
             return _credentials(configuration, None)
         path = path or "~/.kube/config"
         if not any(Path(part).expanduser().is_file() for part in path.split(os.pathsep)):
-            raise DecklogError(
-                f"there is no kubeconfig at {path}: set KUBECONFIG, or start a local cluster with `decklog sandbox`"
-            )
+            raise DecklogError(f"there is no kubeconfig at {path}: set KUBECONFIG, or try `decklog sandbox`")
         try:
             return _credentials(configuration, _load_file(configuration, path, self.context))
         except DecklogError:

@@ -48,12 +48,13 @@ class Process:
 
     `ready` is polled after each start until it returns true; an `OSError` from it means "not yet".
     `env` replaces the environment, and `user` is the account to run as, which takes root.
+    With no `log`, it writes where this process does.
     """
 
     def __init__(
         self,
         command: Sequence[str | Path],
-        log: Path,
+        log: Path | None,
         *,
         ready: Callable[[], bool] = lambda: True,
         env: Mapping[str, str] | None = None,
@@ -163,6 +164,8 @@ class Process:
 
     def failure(self, what: str) -> DecklogError:
         """Build an error that quotes the last line of the log and says where the rest is."""
+        if self.log is None:
+            return DecklogError(f"{self.name} {what}")
         last = "no output"
         with contextlib.suppress(OSError, IndexError), self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - 4096))
@@ -184,7 +187,7 @@ class Process:
     def _keep(self, spawned: "Future[subprocess.Popen[bytes]]", exited: threading.Event) -> None:
         # The parent-death signal fires when the spawning *thread* ends, so this one stays.
         try:
-            with self.log.open("ab") as log:
+            with self.log.open("ab") if self.log else contextlib.nullcontext() as log:
                 child = subprocess.Popen(
                     self.command,
                     stdin=subprocess.DEVNULL,

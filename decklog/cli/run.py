@@ -1,0 +1,119 @@
+"""`decklog run`: every part on one machine.
+
+The watcher and the worker share this process. The recorder has its own, so that SQL never holds up a
+reconcile, and so has NATS unless a URL names one.
+"""
+
+import asyncio
+import dataclasses
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import click
+
+from decklog.cli.options import controller_option, database_option, home
+from decklog.cli.parts import (
+    cluster_options,
+    connected,
+    extra_feeds,
+    hosted_controllers,
+    kind_option,
+    shadow_option,
+)
+from decklog.errors import DecklogError
+from decklog.sandbox import NatsServer, Process
+
+if TYPE_CHECKING:
+    from decklog.bus import NatsOptions
+    from decklog.kube.credentials import Kubeconfig
+    from decklog.service.server import Service
+
+log = logging.getLogger("decklog")
+
+_RECORDER_DRAIN_SECONDS = 10
+
+
+@click.command()
+@controller_option
+@shadow_option
+@kind_option
+@database_option
+@cluster_options
+def run(
+    controllers: Sequence[str],
+    shadow: bool,
+    kinds: Sequence[str],
+    database_url: str,
+    kubeconfig: "Kubeconfig",
+    nats: "NatsOptions",
+    cluster: str,
+    namespaces: Sequence[str],
+    serve: Callable[..., None],
+) -> None:
+    """Run controllers, with everything that they need, against the current kubeconfig."""
+    from decklog.kube.client import KubeClient
+    from decklog.watcher.watcher import Watcher
+    from decklog.workers.access import check_access
+    from decklog.workers.worker import Worker
+
+    hosted = hosted_controllers(controllers)
+    exclusive = not nats.url
+
+    async def main(service: "Service") -> None:
+        async with KubeClient(kubeconfig.load) as kube:
+            await check_access(kube, hosted, namespaces)
+            feeds = await extra_feeds(kube, kinds, namespaces)
+            options = nats
+            if exclusive:
+                options = dataclasses.replace(
+                    nats, url=children.enter_context(NatsServer(home() / "nats")).url
+                )
+            async with connected(service, kube, options, cluster) as bus, asyncio.TaskGroup() as group:
+                recorder = _recorder(options, database_url, cluster)
+                children.callback(recorder.stop, grace_seconds=_RECORDER_DRAIN_SECONDS)
+                recorder.start()
+                registry = service.registry
+                watcher = Watcher(bus, kube, registry, feeds=feeds, exclusive=exclusive)
+                worker = Worker(
+                    bus, kube, registry, hosted, namespaces=namespaces, shadow=shadow, exclusive=exclusive
+                )
+                tasks = [group.create_task(watcher.run()), group.create_task(_supervise(recorder))]
+                service.health.ok("process")
+                await worker.run(service.stopping)
+                for task in tasks:
+                    task.cancel()
+
+    with ExitStack() as children:
+        serve(main)
+
+
+def _recorder(nats: "NatsOptions", database_url: str, cluster: str) -> Process:
+    """URLs hold passwords, so they go in the environment and not on the command line."""
+    settings = {
+        "NATS_URL": nats.url,
+        "NATS_CA": nats.ca_file,
+        "NATS_CERT": nats.cert_file,
+        "NATS_KEY": nats.key_file,
+        "NATS_CREDS": nats.credentials_file,
+        "DATABASE_URL": database_url,
+        "CLUSTER": cluster,
+        "LOG_LEVEL": logging.getLevelName(log.getEffectiveLevel()),
+    }
+    environment = os.environ | {f"DECKLOG_{name}": str(value) for name, value in settings.items() if value}
+    return Process([sys.executable, "-P", "-m", "decklog", "recorder", "--port", "0"], None, env=environment)
+
+
+async def _supervise(recorder: Process) -> None:
+    """Restart the recorder after a crash. If it refuses to run, it has said why, and everything stops."""
+    while True:
+        await asyncio.sleep(0.2)
+        if recorder.returncode == 2:
+            raise DecklogError("the recorder cannot run, for the reason above")
+        if not recorder.running:
+            log.error("the recorder exited with status %s, and is started again", recorder.returncode)
+            await asyncio.sleep(1)
+            recorder.start()

@@ -1,0 +1,196 @@
+"""Synchronous access to a cluster, for tests. Objects come back as dicts; failures raise ApiError."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+import yaml
+
+from decklog.api.model import Resource, kind_of, manifest
+from decklog.data.objects import ApiResource, Kind
+from decklog.errors import Conflict, DecklogError, NotFound
+from decklog.kinds import CustomResourceDefinition
+from decklog.kube.client import JSON, NAMESPACE, KubeClient, path_of
+from decklog.kube.credentials import Kubeconfig
+from decklog.kube.discovery import discover, resolve
+
+T = TypeVar("T")
+Data = dict[str, Any]
+AnyKind = type[Resource] | Kind | str
+"""A model, or a name as kubectl takes it."""
+Manifests = Data | Resource | str | Path
+"""One object, or YAML with any number of them."""
+
+WAIT_SECONDS = 60.0
+
+
+def wait(condition: Callable[[], T | None], *, timeout_seconds: float = WAIT_SECONDS) -> T:
+    """Poll until the condition returns something true, and return that.
+
+    A failed assertion, a missing key and a subscripted None all mean "not yet".
+    """
+    began = time.monotonic()
+    while True:
+        last: Exception | None = None
+        try:
+            if result := condition():
+                return result
+        except (AssertionError, LookupError, TypeError) as error:
+            last = error
+        if (waited := time.monotonic() - began) > timeout_seconds:
+            raise AssertionError(f"the condition did not hold within {timeout_seconds:g} s") from last
+        time.sleep(min(0.01 + waited / 10, 0.25))
+
+
+def documents(manifests: Manifests) -> list[Data]:
+    if isinstance(manifests, Resource):
+        return [manifest(manifests)]
+    if isinstance(manifests, dict):
+        return [manifests]
+    text = manifests.read_bytes() if isinstance(manifests, Path) else manifests
+    return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
+
+
+class Cluster:
+    """A namespaced object without a namespace is in `default`. Its own event loop runs in a thread."""
+
+    def __init__(self, kubeconfig: Path) -> None:
+        self.kubeconfig = kubeconfig
+        self._served: list[ApiResource] = []
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="decklog", daemon=True)
+        self._thread.start()
+        self._admin = self.call(self._connect(self.kubeconfig))
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.call(self._admin.close())
+        self.call(self._loop.shutdown_asyncgens())
+        self.call(self._loop.shutdown_default_executor())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the cluster's event loop."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    wait = staticmethod(wait)
+
+    def apply(self, *manifests: Manifests, manager: str = "test") -> Data:
+        """Server-side apply each object, and its status if it has one. Returns the last."""
+        applied: Data = {}
+        for document in (document for each in manifests for document in documents(each)):
+            path, params = self._path_for(document), {"fieldManager": manager, "force": "true"}
+            applied = self._request("PATCH", path, params, document, "application/apply-patch+yaml")
+            if document.get("status") and document["kind"] != "CustomResourceDefinition":
+                with suppress(NotFound):  # Without the subresource, it has been applied already.
+                    status = {"status": document["status"]}
+                    applied = self._request("PATCH", f"{path}/status", {"fieldManager": manager}, status)
+        return applied
+
+    def create(self, manifests: Manifests, *, manager: str = "test") -> Data:
+        """Create one object, as a controller that does not use server-side apply would."""
+        (document,) = documents(manifests)
+        return self._request(
+            "POST", self._path_for(document, named=False), {"fieldManager": manager}, document, JSON
+        )
+
+    def get(self, kind: AnyKind, name: str, namespace: str = "") -> Data | None:
+        try:
+            return self._request("GET", self._path(kind, namespace, name))
+        except NotFound:
+            return None
+
+    def list(self, kind: AnyKind, namespace: str = "", *, labels: str = "") -> "list[Data]":
+        """No namespace means all. `labels` is a selector, such as `app=web`."""
+        path = path_of(self.kind(kind), namespace)
+        return list(self._request("GET", path, {"labelSelector": labels})["items"] or ())
+
+    def patch(
+        self,
+        kind: AnyKind,
+        name: str,
+        changes: Data,
+        namespace: str = "",
+        *,
+        subresource: str = "",
+        manager: str = "test",
+    ) -> Data:
+        """Send a JSON merge patch, in which None removes a field."""
+        path = self._path(kind, namespace, name, subresource)
+        return self._request("PATCH", path, {"fieldManager": manager}, changes)
+
+    def delete(self, kind: AnyKind, name: str, namespace: str = "") -> None:
+        """Start the deletion. Already gone is fine."""
+        with suppress(NotFound):
+            self._request("DELETE", self._path(kind, namespace, name))
+
+    def namespace(self, name: str) -> str:
+        """Create the namespace unless it exists, and return its name."""
+        with suppress(Conflict):
+            self._request("POST", path_of(NAMESPACE), {}, {"metadata": {"name": name}}, JSON)
+        return name
+
+    def install(self, *crds: Manifests) -> None:
+        """Create the CRDs that do not exist, and wait until all are served. None is ever replaced."""
+        definitions = [document for each in crds for document in documents(each)]
+        for definition in definitions:
+            with suppress(Conflict):
+                self._request("POST", path_of(kind_of(CustomResourceDefinition)), {}, definition, JSON)
+        names = {definition["metadata"]["name"] for definition in definitions}
+        wait(lambda: names <= {str(found.kind) for found in self._discover()})
+
+    def token(self, account: str, namespace: str) -> str:
+        """A token for a ServiceAccount."""
+        path = self._path("serviceaccounts", namespace, account, "token")
+        return str(
+            self._request("POST", path, {}, {"spec": {"expirationSeconds": 86400}}, JSON)["status"]["token"]
+        )
+
+    def kind(self, kind: AnyKind) -> Kind:
+        if not isinstance(kind, str):
+            return kind if isinstance(kind, Kind) else kind_of(kind)
+        with suppress(DecklogError):
+            return resolve(self._served, kind)
+        return resolve(self._discover(), kind)
+
+    def _discover(self) -> Sequence[ApiResource]:
+        self._served = self.call(discover(self._admin))
+        return self._served
+
+    def _path(self, kind: AnyKind, namespace: str, name: str, subresource: str = "") -> str:
+        resolved = self.kind(kind)
+        return path_of(resolved, (namespace or "default") if resolved.namespaced else "", name, subresource)
+
+    def _path_for(self, document: Data, *, named: bool = True) -> str:
+        group, _, version = document["apiVersion"].rpartition("/")
+        meta = document["metadata"]
+        kind = f"{document['kind']}.{version}.{group}".rstrip(".")
+        return self._path(kind, meta.get("namespace", ""), meta["name"] if named else "")
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        params: dict[str, str] | None = None,
+        data: Data | None = None,
+        content_type: str = "application/merge-patch+json",
+    ) -> Data:
+        body = None if data is None else msgspec.json.encode(data)
+        asked = self._admin.request(
+            method, path, (params or {}).items(), body=body, content_type=content_type
+        )
+        answer: Data = msgspec.json.decode(self.call(asked))
+        return answer
+
+    @staticmethod
+    async def _connect(kubeconfig: Path) -> KubeClient:
+        return KubeClient(Kubeconfig(str(kubeconfig)).load)

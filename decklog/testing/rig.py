@@ -1,0 +1,266 @@
+"""A watcher and a worker inside the test process, on a real API server and a NATS of their own."""
+
+import asyncio
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from prometheus_client import CollectorRegistry, generate_latest
+
+from decklog.api.controller import Controller
+from decklog.api.passes import Pass
+from decklog.bus import Bus, NatsOptions
+from decklog.data.objects import Item, Key, parse_page
+from decklog.data.records import Outcome, Record, Write
+from decklog.errors import ApiError, NotFound
+from decklog.kube.client import KubeClient, path_of
+from decklog.manifests import crd, is_custom, rbac
+from decklog.sandbox import ControlPlane, NatsServer
+from decklog.service.health import Health
+from decklog.testing.cluster import WAIT_SECONDS, AnyKind, Cluster, Manifests, T, wait
+from decklog.watcher.feed import Timing
+from decklog.watcher.watcher import Watcher
+from decklog.workers.access import check_access
+from decklog.workers.loading import host
+from decklog.workers.worker import Worker
+
+_ACCOUNT_NAMESPACE = "kube-system"
+
+
+class Rig(Cluster):
+    """Runs controllers under a ServiceAccount that has only the rights they declare.
+
+    `crds` are installed first. Any other custom kind that a controller caches gets a CRD from its model,
+    unless it exists or is optional: a strict one for the primary kind, and for the rest one that keeps
+    unknown fields. `env` holds the DECKLOG_<CONTROLLER>_<SETTING> variables. With `start=False`, call
+    `start` once the objects that the controller should find are in place.
+    """
+
+    def __init__(
+        self,
+        plane: ControlPlane,
+        *controllers: Controller[Any, Any],
+        crds: Sequence[Manifests] = (),
+        env: Mapping[str, str] | None = None,
+        namespaces: Sequence[str] = (),
+        shadow: bool = False,
+        start: bool = True,
+    ) -> None:
+        super().__init__(plane.kubeconfig)
+        self.plane = plane
+        self.controllers = controllers
+        self.env = dict(env or {})
+        self.account = f"rig-{secrets.token_hex(4)}"
+        self.user = f"system:serviceaccount:{_ACCOUNT_NAMESPACE}:{self.account}"
+        """The controllers' name in the API server's audit log."""
+        self.recorded: list[Record] = []
+        """Every pass so far, each with all the content that it refers to."""
+        self.requests: list[tuple[str, int]] = []
+        """The method and status of each request that the worker has sent."""
+        self.health = Health()
+        self._crds = crds
+        self._namespaces = namespaces
+        self._shadow = shadow
+        self._autostart = start
+        self._offset = 0.0
+        self._running: asyncio.Task[None] | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            super().__enter__()
+            stack.callback(super().__exit__)
+            self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="decklog-")))
+            self.nats = stack.enter_context(NatsServer(self.directory / "nats"))
+            self.install(*self._crds, *self._generated_crds())
+            stack.callback(self.stop)
+            if self._autostart:
+                self.start()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cleanup.close()
+
+    def start(self, *, wait_ready: bool = True) -> None:
+        """Start with an empty cache, and wait until every kind is listed and every partition held."""
+        self._hosted = host(self.controllers, self.env)
+        settings = [(each.controller, each.settings) for each in self._hosted]
+        rights = rbac(
+            settings, name=self.account, namespace=_ACCOUNT_NAMESPACE, watch_namespaces=self._namespaces
+        )
+        for place in {manifest["metadata"].get("namespace") for manifest in rights} - {None}:
+            self.namespace(place)
+        self.apply(*rights)
+        token = self.token(self.account, _ACCOUNT_NAMESPACE)
+        self.call(self._launch(self.plane.write_kubeconfig(self.directory / "kubeconfig", token=token)))
+        if wait_ready:
+            self._wait_until("start", lambda: not self.health.problems, WAIT_SECONDS)
+
+    def stop(self) -> None:
+        if self._running is not None:
+            self.call(self._halt())
+
+    def restart(self, env: Mapping[str, str] | None = None) -> None:
+        """Stop, change these settings, and start again."""
+        self.stop()
+        self.env.update(env or {})
+        self.start()
+
+    def settle(self, *, timeout_seconds: float = WAIT_SECONDS) -> None:
+        """Wait until the worker has seen every change so far and has nothing left to run.
+
+        Timers are not waited for, nor are the retries of a key that has failed with an error.
+        """
+        self._wait_until("settle", lambda: self.call(self._is_settled()), timeout_seconds)
+
+    def advance(self, delta: timedelta) -> None:
+        """Move `ctx.now` forward, and fire the timers and retries that fall due."""
+        self._offset += delta.total_seconds()
+        if self._running is not None:
+            self.call(self._clock_moved())
+
+    def mark(self) -> int:
+        """The present moment, for the `since` of `records` and `writes`."""
+        return len(self.recorded)
+
+    def records(self, name: str | None = None, *, since: int = 0) -> list[Record]:
+        """The finished passes, or those for the primary objects of one name."""
+        return [record for record in self.recorded[since:] if name in (None, record.primary.name)]
+
+    def writes(self, name: str | None = None, *, since: int = 0, kind: AnyKind | None = None) -> list[Write]:
+        """What those passes wrote, refused writes included; with `kind`, only to objects of that kind."""
+        wanted = None if kind is None else self.kind(kind).ref()
+        writes = [write for record in self.records(name, since=since) for write in record.writes]
+        return [
+            w for w in writes if wanted is None or (w.ref.group, w.ref.kind) == (wanted.group, wanted.kind)
+        ]
+
+    def metric(self, name: str, /, **labels: str) -> float | None:
+        """The value of one series; None if there is none."""
+        return self.call(self._on_loop(lambda: self._registry.get_sample_value(name, labels)))
+
+    def metrics(self) -> str:
+        """What /metrics would serve."""
+        return self.call(self._on_loop(lambda: generate_latest(self._registry).decode()))
+
+    def _generated_crds(self) -> list[Manifests]:
+        return [
+            crd(controller.models[kind], strict=kind == controller.kind and not self._crds)
+            for controller in self.controllers
+            for kind, optional in controller.cached.items()
+            if is_custom(kind) and not optional
+        ]
+
+    def _wait_until(self, what: str, condition: Callable[[], bool], timeout_seconds: float) -> None:
+        assert self._running is not None, "the rig is not running: call start()"
+        running = self._running
+        try:
+            wait(lambda: running.done() or condition(), timeout_seconds=timeout_seconds)
+        except AssertionError:
+            recent = [f"{r.primary}: {r.error.message if r.error else r.outcome}" for r in self.recorded[-3:]]
+            raise AssertionError(
+                f"the rig did not {what}: {self.health.report()}, last passes: {recent}"
+            ) from None
+        if running.done():
+            self.stop()  # Raises what ended it.
+
+    async def _launch(self, kubeconfig: Path) -> None:
+        self._registry, self._stopping, self.health = CollectorRegistry(), asyncio.Event(), Health()
+        self.health.waiting("rig", "starting")
+        self._running = asyncio.create_task(self._run(kubeconfig))
+
+    async def _halt(self) -> None:
+        running, self._running = self._running, None
+        assert running is not None
+        self._stopping.set()
+        await running
+
+    async def _run(self, kubeconfig: Path) -> None:
+        async with (
+            await self._connect(kubeconfig) as kube,
+            await self._connect(kubeconfig) as watching,
+            Bus.open(NatsOptions(self.nats.url), "default", self.health) as bus,
+            asyncio.TaskGroup() as group,
+        ):
+            await self._wait_authorized(kube)
+            self.worker = Worker(
+                bus,
+                kube,
+                self._registry,
+                self._hosted,
+                namespaces=self._namespaces,
+                shadow=self._shadow,
+                exclusive=True,
+                now=lambda: time.time() + self._offset,
+            )
+            kube.on_answer = lambda method, code: self.requests.append((method, code))
+            for runner in self.worker.runners:
+                runner.on_record = self._keep
+            watcher = Watcher(bus, watching, self._registry, timing=Timing(retry_seconds=0.5), exclusive=True)
+            task = group.create_task(watcher.run())
+            self.health.ok("rig")
+            await self.worker.run(self._stopping)
+            task.cancel()
+
+    async def _wait_authorized(self, kube: KubeClient) -> None:
+        """New RBAC takes a moment to reach the authorizer."""
+        for _ in range(200):
+            try:
+                return await check_access(kube, self._hosted, self._namespaces)
+            except ApiError:
+                await asyncio.sleep(0.05)
+        await check_access(kube, self._hosted, self._namespaces)
+
+    def _keep(self, record: Record, finished: Pass) -> None:
+        self.recorded.append(
+            msgspec.structs.replace(record, objects=finished.journal.cached | record.objects)
+        )
+
+    async def _clock_moved(self) -> None:
+        for runner in self.worker.runners:
+            runner.queue.clock_moved()
+        await asyncio.sleep(0.01)
+
+    @staticmethod
+    async def _on_loop(function: Callable[[], T]) -> T:
+        return function()
+
+    async def _is_settled(self) -> bool:
+        passes = len(self.recorded)
+        if not self._is_idle():
+            return False
+        for feed, state in self.worker.cache.feeds.items():
+            try:
+                page = parse_page(await self._admin.request("GET", path_of(feed.kind, feed.namespace)))
+                live = {item.key: item.resource_version for item in map(Item.of, page.bodies(feed.kind))}
+            except NotFound:
+                live = {}
+            items = self.worker.cache.tables[feed.kind].items
+            cached = {
+                key: item.resource_version
+                for key, item in items.items()
+                if feed.namespace in ("", key.namespace)
+            }
+            if state.ahead or cached != live:
+                return False
+        return passes == len(self.recorded) and self._is_idle()
+
+    def _is_idle(self) -> bool:
+        outcomes: dict[tuple[str, Key], Outcome] = {}
+        if any(runner.queue.failures for runner in self.worker.runners):
+            outcomes = {(record.controller, record.primary.key): record.outcome for record in self.recorded}
+        for runner in self.worker.runners:
+            last = [outcomes.get((runner.controller.name, key)) for key in runner.queue.failures]
+            if not (runner.idle and runner.whole and runner.open) or set(last) - {
+                Outcome.ERROR,
+                Outcome.TIMEOUT,
+            }:
+                return False
+        return True

@@ -1,0 +1,26 @@
+"""Finds missing RBAC at start-up, where one line can name it."""
+
+import asyncio
+from collections.abc import Sequence
+
+from decklog.data.events import Feed, feeds_of
+from decklog.errors import ApiError
+from decklog.kube.client import KubeClient, path_of
+from decklog.workers.loading import Hosted
+
+
+async def check_access(kube: KubeClient, hosted: Sequence[Hosted], namespaces: Sequence[str]) -> None:
+    """Raises if a cached kind may not be listed. A refused write is recorded and retried like any failure."""
+
+    async def refusal(feed: Feed) -> ApiError | None:
+        try:
+            await kube.request("GET", path_of(feed.kind, feed.namespace), [("limit", "1")])
+        except ApiError as error:
+            return error if error.code == 403 else None
+        return None
+
+    feeds = [
+        feed for each in hosted for kind in each.controller.cached for feed in feeds_of(kind, namespaces)
+    ]
+    for error in filter(None, await asyncio.gather(*map(refusal, dict.fromkeys(feeds)))):
+        raise error

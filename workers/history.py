@@ -1,0 +1,100 @@
+"""Publishes intents and records to HISTORY, many to a message, and retries until NATS has them."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+import msgspec
+
+from decklog.bus import Bus, BusError
+from decklog.bus.connection import RETRY_SECONDS
+from decklog.data.events import Position
+from decklog.data.records import HistoryEntry, Intent, Record
+
+_encode = msgspec.msgpack.Encoder().encode
+
+BUFFER_BYTES = 16 * 2**20
+"""With this much unsent, no new pass starts."""
+
+_MESSAGE_BYTES = 2**20
+_RECORD_DELAY_SECONDS = 0.02  # A record waits this long for an intent to travel with.
+_TAIL_SECONDS = 2.0
+
+
+class HistoryWriter:
+    def __init__(self, bus: Bus) -> None:
+        self.tail = Position()
+        """Whatever is submitted from now on will be stored after this position."""
+        self.unsent_bytes = 0
+        self._bus = bus
+        self._unsent: list[tuple[msgspec.Raw, asyncio.Future[None] | None]] = []
+        self._due = asyncio.Event()
+        self._delay: asyncio.TimerHandle | None = None
+        self._room = asyncio.Event()
+
+    async def open(self) -> None:
+        self.tail = (await self._bus.history.state()).tail
+
+    async def intend(self, intent: Intent) -> None:
+        """Returns once JetStream has acknowledged it."""
+        self._submit(intent, stored := asyncio.get_running_loop().create_future())
+        self._due.set()
+        await stored
+
+    def record(self, record: Record) -> None:
+        self._submit(record, None)
+        if self._delay is None:
+            self._delay = asyncio.get_running_loop().call_later(_RECORD_DELAY_SECONDS, self._due.set)
+
+    async def wait_below(self, unsent_bytes: int) -> None:
+        while self.unsent_bytes > unsent_bytes:
+            self._due.set()
+            self._room.clear()
+            await self._room.wait()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._track_tail())
+            while True:
+                await self._due.wait()
+                self._due.clear()
+                if self._delay is not None:
+                    self._delay.cancel()
+                    self._delay = None
+                if self._unsent:
+                    await self._send()
+
+    def _submit(self, entry: HistoryEntry, stored: asyncio.Future[None] | None) -> None:
+        self._unsent.append((encoded := msgspec.Raw(_encode(entry)), stored))
+        self.unsent_bytes += len(encoded)
+
+    async def _send(self) -> None:
+        count = size = 0
+        while count < len(self._unsent) and size < _MESSAGE_BYTES:
+            size += len(self._unsent[count][0])
+            count += 1
+        entries, self._unsent = self._unsent[:count], self._unsent[count:]
+        if self._unsent:
+            self._due.set()
+        once = secrets.token_hex(8)
+        while True:
+            try:
+                sequence = await self._bus.history.append("entries", [entry for entry, _ in entries], id=once)
+                break
+            except BusError as error:
+                self._bus.health.problem("history", f"writes wait until it is stored: {error}")
+                await asyncio.sleep(RETRY_SECONDS)
+        self._bus.health.ok("history")
+        self.tail = Position(self.tail.epoch, sequence)
+        self.unsent_bytes -= size
+        self._room.set()
+        for _, stored in entries:
+            if stored is not None and not stored.done():
+                stored.set_result(None)
+
+    async def _track_tail(self) -> None:
+        """Keeps an idle worker's watermark recent, so that its successor has little to read."""
+        while True:
+            await asyncio.sleep(_TAIL_SECONDS)
+            with suppress(BusError):
+                await self.open()

@@ -1,0 +1,212 @@
+"""The back end that really reads and writes.
+
+A write waits for its intent to be stored, goes out only under the lease, and is then laid over the cache.
+"""
+
+import asyncio
+import inspect
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import msgspec
+
+from decklog.api.backend import Call, Target
+from decklog.api.controller import Controller
+from decklog.api.model import to_data
+from decklog.api.secret import revealer
+from decklog.data.events import Position
+from decklog.data.objects import Item, Key, Kind, Ref
+from decklog.data.records import Intent, Op, Verb, Write
+from decklog.data.redaction import public_item
+from decklog.data.table import Selection
+from decklog.errors import ApiError, Conflict, EffectError, Interrupted, NotFound, api_error
+from decklog.kube.client import JSON, KubeClient, path_of
+from decklog.kube.discovery import discover
+from decklog.workers.cache import Cache
+from decklog.workers.doubts import Doubts
+from decklog.workers.history import HistoryWriter
+from decklog.workers.remotes import Remotes
+from decklog.workers.vault import Vault
+
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_REQUESTS = {
+    Verb.CREATE: ("POST", JSON),
+    Verb.APPLY: ("PATCH", "application/apply-patch+yaml"),
+    Verb.PATCH: ("PATCH", "application/merge-patch+json"),
+    Verb.DELETE: ("DELETE", JSON),
+}
+_SETTLED_LIMIT = 100_000
+
+
+@dataclass
+class World:
+    """What all of a worker's passes share."""
+
+    worker: str
+    kube: KubeClient
+    cache: Cache
+    history: HistoryWriter
+    doubts: Doubts
+    remotes: Remotes = field(default_factory=Remotes)
+    settled: OrderedDict[str, int] = field(default_factory=OrderedDict)
+
+
+class Turn(Protocol):
+    """One key's turn to run, as its scheduler sees it."""
+
+    id: str
+    key: Key
+    pin: Position
+    retried: bool
+
+    def leased(self) -> bool: ...
+
+    def wrote(self, digest: str, streamed: bool) -> None:
+        """This version is the key's own doing. `streamed`: its event has already arrived."""
+
+    def away(self) -> AbstractContextManager[None]:
+        """While a remote cluster is awaited, another key may run in this one's place."""
+
+
+class _Meta(msgspec.Struct, rename="camel", gc=False):
+    uid: str = ""
+    resource_version: str = ""
+    finalizers: list[str] | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+
+
+class _Envelope(msgspec.Struct, gc=False):
+    metadata: _Meta = msgspec.field(default_factory=_Meta)
+    preconditions: _Meta = msgspec.field(default_factory=_Meta)
+
+
+_envelope = msgspec.json.Decoder(_Envelope).decode
+
+
+class LiveBackend:
+    def __init__(
+        self, world: World, controller: Controller[Any, Any], turn: Turn, secret_settings: Mapping[str, bytes]
+    ) -> None:
+        self.vault = Vault(secret_settings)
+        self._world = world
+        self._controller = controller
+        self._turn = turn
+        self._began = time.monotonic()
+
+    def get(self, kind: Kind, key: Key) -> Item | None:
+        return self._world.cache.get(kind, key)
+
+    def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
+        return self._world.cache.list(kind, selection)
+
+    def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
+        return self._world.settled.get(item.uid) == hash((item.digest, wish))
+
+    def settle(self, item: Item, wish: str) -> None:
+        settled = self._world.settled
+        settled[item.uid] = hash((item.digest, wish))
+        if len(settled) > _SETTLED_LIMIT:
+            settled.popitem(last=False)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def mask(self, text: str) -> str:
+        return self.vault.mask(text)
+
+    async def read(self, op: Op, target: Target) -> bytes:
+        client = await self._client(target)
+        with self._waiting(target):
+            if op is Op.DISCOVER:
+                return msgspec.json.encode(await discover(client))
+            path = path_of(target.kind, target.namespace, target.name)
+            accept = _METADATA_LIST if target.metadata_only else JSON
+            return self._sealed(target, await client.request("GET", path, target.params, accept=accept))
+
+    async def write(self, write: Write, target: Target, body: bytes) -> bytes:
+        method, content_type = _REQUESTS[write.verb]
+        name = "" if write.verb is Verb.CREATE else target.name
+        path = path_of(target.kind, target.namespace, name, write.subresource)
+        params = [] if write.verb is Verb.DELETE else [("fieldManager", self._controller.field_manager)]
+        params += [("force", "true")] if write.verb is Verb.APPLY else []
+        sent = self.vault.unseal(body) if target.kind.is_secret else body
+        client = await self._client(target)
+        await self._intend(write)
+        try:
+            with self._waiting(target):
+                answer = await client.request(
+                    method, path, params, body=sent, content_type=content_type, allowed=self._turn.leased
+                )
+        except ApiError as error:
+            # Without an answer it may have landed. A second conflict suggests that the cache is far behind.
+            stale = isinstance(error, Conflict | NotFound) and self._turn.retried
+            if stale or error.code == 0 or error.code >= 500:
+                self._doubt(write)
+            raise api_error(self.mask(str(error)), error.code, error.reason) from None
+        except asyncio.CancelledError:
+            self._doubt(write)
+            raise
+        if target.remote is None and target.kind in self._world.cache.tables:
+            self._absorb(write, target, _envelope(body), answer)
+        return self._sealed(target, answer)
+
+    async def call(self, call: Call, write: Write | None) -> bytes:
+        if write is not None:
+            await self._intend(write)
+        previous = revealer.set(self.vault.reveal)
+        try:
+            if inspect.iscoroutinefunction(call.function):
+                result = await call.function(*call.args)
+            else:
+                result = await asyncio.to_thread(call.function, *call.args)
+            return msgspec.json.encode(self.vault.mask_data(to_data(result)))
+        except Exception as error:
+            failure = EffectError(self.mask(str(error) or type(error).__name__), type(error).__name__)
+        finally:
+            revealer.reset(previous)
+        raise failure  # Outside the handler, so that the original is not attached as its context.
+
+    async def _intend(self, write: Write) -> None:
+        turn, controller = self._turn, self._controller
+        if turn.leased():
+            primary = controller.kind.ref(*turn.key)
+            await self._world.history.intend(
+                Intent(turn.id, controller.name, primary, self._world.worker, write)
+            )
+        if not turn.leased():
+            raise Interrupted("the key's lease ran out before the write was sent")
+
+    async def _client(self, target: Target) -> KubeClient:
+        if target.remote is None:
+            return self._world.kube
+        return await self._world.remotes.client(self.vault.reveal(target.remote.kubeconfig.handle))
+
+    def _waiting(self, target: Target) -> AbstractContextManager[None]:
+        return self._turn.away() if target.remote else nullcontext()
+
+    def _sealed(self, target: Target, answer: bytes) -> bytes:
+        return self.vault.seal(answer, target.ref.cluster) if target.kind.is_secret else answer
+
+    def _doubt(self, write: Write) -> None:
+        self._world.doubts.add(self._controller.name, self._turn.key, write.ref, self._turn.pin)
+
+    def _absorb(self, write: Write, target: Target, asked: _Envelope, answer: bytes) -> None:
+        cache, kind, turn = self._world.cache, target.kind, self._turn
+        meta = _envelope(answer).metadata
+        # The answer to a deletion may be a Status, and to the last finalizer's removal, the old version.
+        finalized = meta.deletion_grace_period_seconds == 0 and not meta.finalizers
+        if finalized or (write.verb is Verb.DELETE and meta.deletion_timestamp is None):
+            known = meta if meta.uid else asked.preconditions
+            gone = Item(target.namespace, target.name, known.uid, known.resource_version, "", b"")
+            cache.absorb(kind, gone, turn.pin, deleted=True)
+            return
+        item = public_item(kind, answer)
+        ahead = cache.absorb(kind, item, turn.pin)
+        # Without a precondition, a patch that changes nothing returns someone else's version.
+        if write.verb is Verb.CREATE or asked.metadata.resource_version not in ("", item.resource_version):
+            turn.wrote(item.digest, not ahead)

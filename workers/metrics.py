@@ -1,0 +1,85 @@
+"""The worker's Prometheus metrics, and the ones that its controllers declare."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from decklog.api.metrics import Counter, Labels, Measurements, Metric
+from decklog.data.objects import Key
+
+_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
+
+
+class WorkerMetrics:
+    def __init__(self, registry: prometheus.CollectorRegistry) -> None:
+        self.registry = registry
+
+        def counter(name: str, help: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"decklog_{name}_total", help, labels, registry=registry)
+
+        def gauge(name: str, help: str, *labels: str) -> prometheus.Gauge:
+            return prometheus.Gauge(f"decklog_{name}", help, labels, registry=registry)
+
+        def seconds(name: str, help: str) -> prometheus.Histogram:
+            name = f"decklog_{name}_seconds"
+            return prometheus.Histogram(name, help, ["controller"], buckets=_SECONDS, registry=registry)
+
+        self.reconciles = counter("reconciles", "Finished passes", "controller", "outcome")
+        self.requests = counter(
+            "api_requests", "Requests to the API server; code 0 is none", "method", "code"
+        )
+        self.throttled = counter("hot_loop_passes", "Passes after which a key was slowed down", "controller")
+        self.duration = seconds("reconcile", "How long passes ran")
+        self.wait = seconds("queue_wait", "From a key's first trigger to its pass")
+        self.backlog = gauge("backlog", "Keys waiting to run", "controller")
+        self.running = gauge("running", "Passes under way", "controller")
+        self.concurrency = gauge("concurrency", "How many passes may be under way", "controller")
+        self.longest = gauge("longest_running_seconds", "The age of the oldest pass under way", "controller")
+        self.failing = gauge("failing_keys", "Keys whose last pass failed", "controller")
+        self.partitions = gauge("partitions", "Partitions held", "controller")
+        self.cached = gauge("cached_objects", "Objects in the cache", "kind")
+        self.delay = gauge("event_delay_seconds", "From the watcher to this worker, for the last event")
+        self.stale = gauge("stale_seconds", "How long the cache has gone without a watcher or a whole view")
+        self.unsent = gauge("history_unsent_bytes", "Intents and records that NATS has yet to accept")
+
+
+class ControllerMetrics(Collector):
+    """Series belong to keys, so that they stay right when an object goes or its key moves."""
+
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        self._series: dict[Metric, dict[Key | None, dict[Labels, float]]] = {metric: {} for metric in metrics}
+
+    def update(self, key: Key, measurements: Measurements) -> None:
+        for gauge, series in measurements.gauges.items():
+            owners = self._series[gauge]
+            if gauge.shared:
+                owners.setdefault(None, {}).update(series)
+            elif series:
+                owners[key] = series
+            else:
+                owners.pop(key, None)
+        for counter, labels, amount in measurements.counts:
+            counts = self._series[counter].setdefault(key if counter.per_key else None, {})
+            counts[labels] = counts.get(labels, 0) + amount
+
+    def drop(self, key: Key) -> None:
+        for owners in self._series.values():
+            owners.pop(key, None)
+
+    def forget(self, unwanted: Callable[[Key], bool]) -> None:
+        for key in {key for owners in self._series.values() for key in owners if key and unwanted(key)}:
+            self.drop(key)
+
+    def collect(self) -> Iterator[prometheus.Metric]:
+        for metric, owners in self._series.items():
+            totals: dict[Labels, float] = {} if metric.labels else {(): 0}
+            for series in owners.values():
+                for labels, value in series.items():
+                    totals[labels] = totals.get(labels, 0) + value
+            kind = CounterMetricFamily if isinstance(metric, Counter) else GaugeMetricFamily
+            family = kind(metric.name, metric.help, labels=metric.labels)
+            for labels, value in totals.items():
+                family.add_metric(labels, value)
+            yield family

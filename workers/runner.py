@@ -1,0 +1,287 @@
+"""Runs one controller's keys in a worker: those of the partitions that it holds, while its view is whole."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from decklog.api.backend import Backend
+from decklog.api.passes import Pass
+from decklog.api.watches import EVERY
+from decklog.bus.membership import Membership, Pool
+from decklog.data.events import Position
+from decklog.data.objects import Item, Key, Kind
+from decklog.data.partitions import PARTITIONS, partition_bit
+from decklog.data.records import Outcome, Record, Trigger, TriggerType
+from decklog.errors import ApiError
+from decklog.workers.following import Follower
+from decklog.workers.history import BUFFER_BYTES
+from decklog.workers.hotloops import HotLoops
+from decklog.workers.live import LiveBackend, World
+from decklog.workers.loading import Hosted
+from decklog.workers.metrics import ControllerMetrics, WorkerMetrics
+from decklog.workers.queue import Queue
+from decklog.workers.shadow import ShadowBackend
+from decklog.workers.triggers import triggers_for
+
+log = logging.getLogger("decklog.worker")
+
+_AWAY_LIMIT = 512  # Passes that may wait on remote clusters, beyond the controller's concurrency.
+_ECHO_LIMIT = 50_000
+_DONE = (Outcome.OK, Outcome.GONE)
+
+
+class _Turn:
+    def __init__(self, runner: "Runner", key: Key, pin: Position) -> None:
+        self.id = secrets.token_hex(10)
+        self.key = key
+        self.bit = partition_bit(key)
+        self.pin = pin
+        self.retried = key in runner.queue.failures
+        self.began = time.monotonic()
+        self.current: Pass | None = None
+        self.revoked = ""
+        self._runner = runner
+        self._remote_calls = 0
+
+    def leased(self) -> bool:
+        return not self.revoked and self._runner.membership.valid
+
+    def revoke(self, reason: str) -> None:
+        self.revoked = reason
+        if self.current is not None:
+            self.current.interrupt(reason)
+
+    def wrote(self, digest: str, streamed: bool) -> None:
+        self._runner.expect_echo(self.key, digest, streamed)
+
+    @contextmanager
+    def away(self) -> Iterator[None]:
+        self._remote_calls += 1
+        self._runner.away.add(self.key)
+        self._runner.wake.set()
+        try:
+            yield
+        finally:
+            self._remote_calls -= 1
+            if not self._remote_calls:
+                self._runner.away.discard(self.key)
+
+
+class Runner:
+    """`take_over` waits until the cache shows, or has doubts about, all earlier writes in some partitions."""
+
+    def __init__(
+        self,
+        hosted: Hosted,
+        world: World,
+        membership: Membership,
+        follower: Follower,
+        metrics: WorkerMetrics,
+        take_over: Callable[["Runner", int], Awaitable[None]],
+        *,
+        shadow: bool,
+        now: Callable[[], float],
+    ) -> None:
+        self.hosted = hosted
+        self.controller = controller = hosted.controller
+        self.membership = membership
+        self.wake = asyncio.Event()
+        self.queue = Queue(self.wake.set, now, controller.max_backoff.total_seconds())
+        self.pool = Pool(
+            f"shadow:{controller.name}" if shadow else controller.name,
+            PARTITIONS,
+            self._gained,
+            self._lost,
+            in_use=lambda: sum({turn.bit for turn in self.turns.values()}),
+            backlog=lambda: len(self.queue.waiting),
+        )
+        self.turns: dict[Key, _Turn] = {}
+        self.away: set[Key] = set()
+        self.open = 0
+        """The partitions that have been taken over and resynced."""
+        self.whole = False
+        """Whether every kind that the controller reads is listed."""
+        self.own_metrics = ControllerMetrics(controller.metrics)
+        self.on_record: Callable[[Record, Pass], None] = lambda record, finished: None
+        self._world = world
+        self._follower = follower
+        self._take_over = take_over
+        self._shadow = shadow
+        self._now = now
+        self._concurrency = controller.concurrency(hosted.settings)
+        self._tasks = asyncio.TaskGroup()
+        self._takeovers: dict[object, int] = {}
+        self._echoes: OrderedDict[str, Key] = OrderedDict()
+        self._for_every: dict[str, Trigger] = {}
+        self._hot_loops = HotLoops(controller.field_manager)
+        self._outcomes = {outcome: metrics.reconciles.labels(controller.name, outcome) for outcome in Outcome}
+        self._duration = metrics.duration.labels(controller.name)
+        self._wait = metrics.wait.labels(controller.name)
+        self._throttled = metrics.throttled.labels(controller.name)
+        self._report_to(metrics)
+
+    @property
+    def idle(self) -> bool:
+        return not (self.queue.waiting or self.turns or self._takeovers or self._for_every)
+
+    def changed(self, kind: Kind, old: Item | None, new: Item | None) -> None:
+        author = self._echoes.pop(new.digest, None) if new else None
+        if not self.open or kind not in self.controller.rules:
+            return
+        found = triggers_for(
+            self.controller, self.hosted.settings, self._world.cache, kind, old, new, self._now()
+        )
+        for key, trigger in found:
+            if key is EVERY:
+                self._for_every[trigger.tag] = trigger  # Fanned out once, however many changes came together.
+                self.wake.set()
+            elif key != author and partition_bit(key) & self.open:
+                self.queue.add(key, trigger)
+
+    def expect_echo(self, key: Key, digest: str, streamed: bool) -> None:
+        if streamed:
+            self.queue.retract(key, digest)
+        else:
+            self._echoes[digest] = key
+            if len(self._echoes) > _ECHO_LIMIT:
+                self._echoes.popitem(last=False)
+
+    async def run(self) -> None:
+        async with self._tasks:
+            while True:
+                await self.wake.wait()
+                self.wake.clear()
+                while self._for_every:
+                    self._add_all(self.open, self._for_every.popitem()[1])
+                await self._world.history.wait_below(BUFFER_BYTES)
+                if self._may_start() and (popped := self.queue.pop()):
+                    self._start(*popped)
+                    self.wake.set()
+                    await asyncio.sleep(0)  # Reconcilers that compute must not starve lease renewals.
+
+    def _may_start(self) -> bool:
+        running = len(self.turns) - min(len(self.away), _AWAY_LIMIT)
+        return self.whole and running < self._concurrency
+
+    def _start(self, key: Key, triggers: list[Trigger]) -> None:
+        turn = _Turn(self, key, self._world.history.tail)
+        if turn.bit & self.pool.active:
+            self.turns[key] = turn
+            self._tasks.create_task(self._reconcile(turn, triggers))
+        else:
+            self.open &= ~turn.bit  # It is being handed over; if it comes back, it is resynced.
+            self.queue.done(key, failed=False, again_seconds=None, partial=False)
+
+    async def _reconcile(self, turn: _Turn, triggers: list[Trigger]) -> None:
+        record, rest = None, 0.0
+        try:
+            await self._world.doubts.resolve(self.controller.name, turn.key)
+            if turn.leased():
+                record, rest = await self._run_pass(turn, triggers)
+        except ApiError as error:
+            log.warning("cannot check the key's last writes: %s", error, extra=self._about(turn))
+        del self.turns[turn.key]
+        self.queue.done(
+            turn.key,
+            failed=record is None or record.outcome not in _DONE,
+            again_seconds=record.requeue_after if record else None,
+            partial=all(trigger.tag for trigger in triggers),
+            rest_seconds=rest,
+        )
+        if not turn.bit & self.pool.active:
+            self.membership.announce()
+        if not turn.bit & self.open:
+            self.queue.drop(turn.key)
+        self.wake.set()
+
+    async def _run_pass(self, turn: _Turn, triggers: list[Trigger]) -> tuple[Record, float]:
+        world, started = self._world, self._now()
+        backend: Backend = LiveBackend(world, self.controller, turn, self.hosted.secret_settings)
+        turn.current = current = Pass(
+            self.controller,
+            self.hosted.settings,
+            ShadowBackend(backend) if self._shadow else backend,
+            id=turn.id,
+            key=turn.key,
+            triggers=triggers,
+            started=started,
+        )
+        record = await current.run(worker=world.worker, shadow=self._shadow)
+        rest, report = 0.0, ""
+        if record.writes and not self._shadow:
+            rest, report = self._hot_loops.judge(record, current.journal.cached | record.objects)
+        record = msgspec.structs.replace(record, position=self._follower.position, throttled=report)
+        world.history.record(record)
+        if record.outcome is Outcome.GONE:
+            self.own_metrics.drop(turn.key)
+        elif not turn.revoked:
+            self.own_metrics.update(turn.key, current.context.measurements)
+        self._outcomes[record.outcome].inc()
+        self._duration.observe(record.duration)
+        self._wait.observe(max(started - triggers[0].at, 0))
+        self._log(turn, record)
+        self.on_record(record, current)
+        return record, rest
+
+    def _log(self, turn: _Turn, record: Record) -> None:
+        if record.throttled:
+            self._throttled.inc()
+            log.warning("slowed down: %s", record.throttled, extra=self._about(turn))
+        if record.error and record.outcome is not Outcome.CONFLICT:
+            log.warning("%s: %s", record.error.type, record.error.message, extra=self._about(turn))
+        elif log.isEnabledFor(logging.DEBUG):
+            log.debug("%s, %d writes", record.outcome, len(record.writes), extra=self._about(turn))
+
+    def _about(self, turn: _Turn) -> dict[str, str]:
+        return {"controller": self.controller.name, "key": str(turn.key), "id": turn.id}
+
+    def _add_all(self, partitions: int, trigger: Trigger) -> None:
+        for key in self._world.cache.tables[self.controller.kind].items:
+            if partition_bit(key) & partitions:
+                self.queue.add(key, trigger)
+
+    def _gained(self, partitions: int) -> None:
+        self._takeovers[ticket := object()] = partitions
+        self._tasks.create_task(self._open(ticket, self._take_over(self, partitions)))
+
+    async def _open(self, ticket: object, taken_over: Awaitable[None]) -> None:
+        await taken_over
+        partitions = self._takeovers.pop(ticket)
+        self.open |= partitions
+        self._add_all(partitions, Trigger(TriggerType.RESYNC, self._now()))
+        log.info(
+            "holds %d of %d partitions",
+            self.open.bit_count(),
+            PARTITIONS,
+            extra={"controller": self.controller.name},
+        )
+
+    def _lost(self, partitions: int) -> None:
+        self.open &= ~partitions
+        self._takeovers = {ticket: taking & ~partitions for ticket, taking in self._takeovers.items()}
+        for turn in self.turns.values():
+            if turn.bit & partitions:
+                turn.revoke("the key's lease ran out")
+        for owner in (self.queue, self.own_metrics):
+            owner.forget(lambda key: bool(partition_bit(key) & partitions))
+
+    def _report_to(self, metrics: WorkerMetrics) -> None:
+        def longest() -> float:
+            return max((time.monotonic() - turn.began for turn in self.turns.values()), default=0)
+
+        for gauge, value in (
+            (metrics.backlog, self.pool.backlog),
+            (metrics.running, lambda: len(self.turns)),
+            (metrics.concurrency, lambda: self._concurrency),
+            (metrics.longest, longest),
+            (metrics.failing, lambda: len(self.queue.failures)),
+            (metrics.partitions, lambda: self.pool.held.bit_count()),
+        ):
+            gauge.labels(self.controller.name).set_function(value)
+        metrics.registry.register(self.own_metrics)

@@ -1,0 +1,43 @@
+"""Turns a change into triggers, by a controller's watches."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from decklog.api.controller import Controller
+from decklog.api.watches import EVERY, Cache, Every, View
+from decklog.data.objects import Item, Key, Kind
+from decklog.data.records import Trigger, TriggerType
+
+log = logging.getLogger("decklog.worker")
+
+
+def triggers_for(
+    controller: Controller[Any, Any],
+    settings: Any,
+    cache: Cache,
+    kind: Kind,
+    old: Item | None,
+    new: Item | None,
+    at: float,
+) -> Iterator[tuple[Key | Every, Trigger]]:
+    """The keys to wake. A key without an object wakes only for that object's own deletion."""
+    item = new or old
+    assert item is not None
+    change = TriggerType.MODIFIED if old and new else TriggerType.ADDED if new else TriggerType.DELETED
+    for watch in controller.rules.get(kind, ()):
+        try:
+            keys, tag = watch.woken(old, new, View(cache, settings)), watch.tag
+        except Exception as error:
+            message = "a watch of %s failed on %s, so every key wakes: %r"
+            log.warning(message, kind, item.key, error, extra={"controller": controller.name})
+            keys, tag = EVERY, ""
+        if not keys:
+            continue
+        trigger = Trigger(change, at, kind.ref(item.namespace, item.name), item.digest, tag)
+        if keys is EVERY:
+            yield EVERY, trigger
+            continue
+        for key in sorted(keys):
+            if (kind == controller.kind and key == item.key) or cache.get(controller.kind, key):
+                yield key, trigger

@@ -1,0 +1,202 @@
+"""A worker: one cache, one lease and one history writer, shared by the controllers that it hosts."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import CollectorRegistry
+
+from decklog.bus import Bus
+from decklog.bus.membership import Membership
+from decklog.data.events import Feed, Position, feeds_of
+from decklog.data.objects import Item, Kind
+from decklog.data.partitions import partition_bit
+from decklog.kube.client import KubeClient
+from decklog.workers.cache import Cache
+from decklog.workers.doubts import Doubts, earliest, recent_intents
+from decklog.workers.following import Follower
+from decklog.workers.history import HistoryWriter
+from decklog.workers.live import World
+from decklog.workers.loading import Hosted
+from decklog.workers.metrics import WorkerMetrics
+from decklog.workers.runner import Runner
+
+log = logging.getLogger("decklog.worker")
+
+DRAIN_SECONDS = 10.0
+"""How long a stopping worker lets passes finish. Idle partitions are handed over at once."""
+_FLUSH_SECONDS = 5.0
+_PATIENCE_SECONDS = 10.0  # A start takes a lease period when the streams are new.
+
+
+class Worker:
+    """`now` is the clock of passes and timers."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        kube: KubeClient,
+        registry: CollectorRegistry,
+        hosted: Sequence[Hosted],
+        *,
+        namespaces: Sequence[str] = (),
+        shadow: bool = False,
+        exclusive: bool = False,
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        self._bus = bus
+        self._stopping = False
+        self._began = self._current_at = time.monotonic()
+        self._inherited: list[Position] = []
+        self._feeds = {kind: feeds_of(kind, namespaces) for each in hosted for kind in each.controller.cached}
+        self.membership = Membership(bus, "worker", self._describe, exclusive=exclusive)
+        self.cache = Cache([feed for feeds in self._feeds.values() for feed in feeds], self._changed)
+        self.follower = Follower(bus, self.cache, self.membership, self._review)
+        history = HistoryWriter(bus)
+        self.world = World(self.membership.name, kube, self.cache, history, Doubts(self.cache, kube))
+        metrics = WorkerMetrics(registry)
+        self.runners = [
+            Runner(
+                each,
+                self.world,
+                self.membership,
+                self.follower,
+                metrics,
+                self._take_over,
+                shadow=shadow,
+                now=now,
+            )
+            for each in hosted
+        ]
+        self.membership.pools += [runner.pool for runner in self.runners]
+        self._report_to(metrics)
+        self._review()
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Work until `stopping` is set, then hand everything over."""
+        parts = (self.membership, self.follower, self.world.history, self.world.doubts)
+        try:
+            await self.world.history.open()
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(part.run()) for part in (*self.runners, *parts)]
+                tasks.append(group.create_task(self._review_on()))
+                await stopping.wait()
+                await self._drain()
+                for task in tasks:
+                    task.cancel()
+            await self.membership.leave()
+        finally:
+            await self.world.remotes.close()
+
+    async def _drain(self) -> None:
+        self._stopping = True
+        self._review()
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while turns := [turn for runner in self.runners for turn in runner.turns.values()]:
+            if time.monotonic() > deadline + _FLUSH_SECONDS:
+                break
+            if time.monotonic() > deadline:
+                for turn in turns:
+                    turn.revoke("the worker is stopping")
+            await asyncio.sleep(0.01)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                await self.world.history.wait_below(0)
+        if self.world.history.unsent_bytes:
+            log.error("NATS did not accept the last records; their writes show as outcome unknown")
+
+    def _changed(self, kind: Kind, old: Item | None, new: Item | None) -> None:
+        for runner in self.runners:
+            runner.changed(kind, old, new)
+
+    def _describe(self) -> dict[str, Any]:
+        world, follower = self.world, self.follower
+        running = (turn.pin for runner in self.runners for turn in runner.turns.values())
+        pins = {*running, *self._inherited, *world.doubts.pins(), *self.cache.pins()}
+        return {
+            "feeds": follower.wanted,
+            "relist": list(follower.relist.items()),
+            "position": follower.position,
+            "watermark": earliest(pins, world.history.tail),
+        }
+
+    def _take_over(self, runner: Runner, partitions: int) -> Coroutine[Any, Any, None]:
+        """The watermarks are read and pinned now, before our next beat can vouch for anything."""
+        beats = [peer.beat for peer in self.membership.peers.values()]
+        watermarks = {b.member: b.watermark for b in beats if b.watermark and runner.pool.name in b.shares}
+        self._inherited.append(pin := earliest(watermarks.values(), self.world.history.tail))
+        return self._inherit(runner, partitions, watermarks, pin, self.membership.log_is_young)
+
+    async def _inherit(
+        self, runner: Runner, partitions: int, watermarks: dict[str, Position], pin: Position, unsure: bool
+    ) -> None:
+        name = runner.controller.name
+        intents = None if unsure else await recent_intents(self._bus, watermarks)
+        if intents is None:
+            await self.follower.wait_relisted(self._feeds_of(runner))
+        else:
+            await self.follower.wait_caught_up()
+            for intent in intents:
+                if intent.controller == name and partition_bit(intent.primary.key) & partitions:
+                    self.world.doubts.add(name, intent.primary.key, intent.write.ref, pin)
+        self._inherited.remove(pin)
+
+    def _feeds_of(self, runner: Runner) -> list[Feed]:
+        return [feed for kind in runner.controller.cached for feed in self._feeds[kind]]
+
+    async def _review_on(self) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            self._review()
+
+    def _review(self) -> None:
+        """Let each controller run if its view is whole, and say why if it is not."""
+        health, now = self._bus.health, time.monotonic()
+        report = health.problem if now > self._began + _PATIENCE_SECONDS else health.waiting
+        if watched := any(beat.role == "watcher" for beat in self.membership.alive()):
+            health.ok("watcher")
+        else:
+            report("watcher", "none is running, so changes go unseen: start `decklog watcher`")
+        for runner in self.runners:
+            subject = f"controller {runner.controller.name}"
+            fault, awaited = self._obstacle(runner)
+            runner.whole = not (fault or awaited)
+            # Once it has had a view it keeps its share, which an outage would otherwise shuffle around.
+            willing = not self._stopping and (runner.whole or runner.pool.willing)
+            if willing != runner.pool.willing:
+                runner.pool.willing = willing
+                self.membership.announce()
+            runner.wake.set()
+            if fault:
+                health.problem(subject, fault)
+            elif awaited:
+                report(subject, f"waiting for the listing of {awaited}")
+            elif runner.pool.assigned & ~runner.open or not (runner.pool.assigned and self.membership.valid):
+                health.waiting(subject, "taking over partitions")
+            else:
+                health.ok(subject)
+        if watched and all(runner.whole for runner in self.runners):
+            self._current_at = now
+
+    def _obstacle(self, runner: Runner) -> tuple[str, Feed | None]:
+        """A fault that keeps the controller's view from being whole, or else a feed that is on its way."""
+        awaited = None
+        for feed in self._feeds_of(runner):
+            state = self.cache.feeds[feed]
+            if state.problem:
+                return f"cannot list {feed}: {state.problem}", None
+            if state.absent and not runner.controller.cached[feed.kind]:
+                return f"the cluster does not serve {feed.kind} {feed.kind.version}: install its CRD", None
+            awaited = awaited or (None if state.listed else feed)
+        return "", awaited
+
+    def _report_to(self, metrics: WorkerMetrics) -> None:
+        self.world.kube.on_answer = lambda method, code: metrics.requests.labels(method, code).inc()
+        metrics.delay.set_function(lambda: self.follower.delay)
+        metrics.stale.set_function(lambda: max(time.monotonic() - self._current_at - 0.25, 0))
+        metrics.unsent.set_function(lambda: self.world.history.unsent_bytes)
+        for kind, table in self.cache.tables.items():
+            metrics.cached.labels(str(kind)).set_function(table.items.__len__)
