@@ -94,6 +94,9 @@ class Cluster:
         """Create objects from YAML, and wait until every CRD is served."""
         self.plane.kubectl("create", "--filename=-", stdin=manifests)
         self.plane.kubectl("wait", "crd", "--all", "--for=condition=Established")
+        # The first request for a kind starts its watch cache, and is told to retry a second later.
+        names = self.plane.kubectl("get", "crd", "--output=jsonpath={.items[*].metadata.name}").split()
+        self.plane.kubectl("get", ",".join(names))
 
     async def create(self, path: str, body: Object) -> Object:
         return msgspec.json.decode(await self._send("POST", path, json=body))
