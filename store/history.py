@@ -218,6 +218,7 @@ def tail(
     added = [serial for (serial,) in tx.rows(window.order_by(reconciles.c.serial).limit(limit))]
     if not added:
         return [], after
-    matching = sa.exists().where(*conditions(tx, wanted)).correlate(reconciles)
+    # Inside CASE, the conditions tempt no planner to another index.
+    matching = sa.case((sa.and_(*conditions(tx, wanted)), True), else_=False)
     found = tx.among(sa.select(reconciles.c.serial).where(matching), reconciles.c.serial, added)
     return lines(tx, sorted(serial for (serial,) in found)), added[-1]

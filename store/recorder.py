@@ -58,10 +58,10 @@ async def run_recorder(bus: Bus, database_url: str, retention: Retention, health
     try:
         await recorder.sql(recorder.database.prepare)
         log.info("recording to %s; %s", recorder.database, retention)
-        await recorder.run()
+        await _until_one_ends(recorder.run())
     except asyncio.CancelledError:
-        with suppress(TimeoutError, DecklogError):
-            await asyncio.wait_for(asyncio.create_task(recorder.follow(drain=True)), DRAIN_SECONDS)
+        with suppress(DecklogError):
+            await _until_one_ends(recorder.follow(drain=True), asyncio.sleep(DRAIN_SECONDS))
         raise
     finally:
         await recorder.close()
@@ -309,8 +309,15 @@ async def _until_one_ends(*coroutines: Coroutine[Any, Any, None]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
+        # nats-py swallows a cancellation that comes while it flushes, so one is not always enough.
+        cancelled = None
+        while running := [task for task in tasks if task.cancel()]:
+            try:
+                await asyncio.wait(running, timeout=0.1)
+            except asyncio.CancelledError as error:
+                cancelled = error
         await asyncio.gather(*tasks, return_exceptions=True)
+        if cancelled is not None:
+            raise cancelled
     for task in done:
         task.result()

@@ -44,7 +44,6 @@ _ROW_BYTES = {
 class Retention:
     """None means no limit."""
 
-    # Two weeks leave a full week to replay against an upgrade.
     age: timedelta | None = timedelta(days=14)
     size_bytes: int | None = 5_000_000_000
 
@@ -156,14 +155,15 @@ def _delete(database: Database, key: sa.Column[int], condition: Any) -> Iterator
     after = -(2**63)
     while True:
         with database.write() as tx:
-            if not (rows := _window(tx, key, after, sa.case((condition, 1), else_=0))):
-                return
+            rows = _window(tx, key, after, sa.case((condition, 1), else_=0))
             doomed = [id_ for id_, matches in rows if matches]
             tx.among(key.table.delete(), key, doomed)
             if key.table is reconciles:
                 tx.among(writes.delete(), writes.c.reconcile, doomed)
-        after = rows[-1][0]
         yield
+        if len(rows) < _CHUNK:
+            return
+        after = rows[-1][0]
 
 
 class _Marks:
@@ -191,7 +191,7 @@ class _Marks:
             self._bits[byte] |= 1 << bit
 
     def add_next_rows(self, tx: Transaction) -> bool:
-        """Mark for some rows that have not been seen yet. False when there are none."""
+        """Mark for some rows that have not been seen yet. False once it has caught up."""
         if changes := _window(tx, events.c.id, self._last_event, events.c.digest):
             self._add(digest.hex() for _, digest in changes)
             self._last_event = changes[-1].id
@@ -204,7 +204,7 @@ class _Marks:
                 for members in contents.load(tx, some).values():
                     self._add(unpack_digests(members))
             self._last_serial = passes[-1].serial
-        return bool(changes or passes)
+        return _CHUNK in (len(changes), len(passes))
 
     def add_open_listings(self, tx: Transaction) -> None:
         ours = sa.select(feeds.c.id).filter_by(cluster=tx.cluster)
@@ -221,8 +221,7 @@ def _sweep(database: Database) -> Iterator[None]:
     key, after = schema.contents.c.id, 0
     while True:
         with database.write() as tx:
-            if not (rows := _window(tx, key, after, schema.contents.c.digest)):
-                return
+            rows = _window(tx, key, after, schema.contents.c.digest)
             if any(row.digest.hex() not in marks for row in rows):
                 # With the lock held, take in what was stored meanwhile: it may name old content again.
                 while marks.add_next_rows(tx):
@@ -231,5 +230,7 @@ def _sweep(database: Database) -> Iterator[None]:
                 tx.among(
                     schema.contents.delete(), key, [row.id for row in rows if row.digest.hex() not in marks]
                 )
+        if len(rows) < _CHUNK:
+            return
         after = rows[-1].id
         yield

@@ -1,0 +1,188 @@
+"""`decklog why`, `get` and `diff`: the past of one object."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from decklog.cli import audit_options as options
+from decklog.cli import output as out
+from decklog.cli.audit_text import describe_trigger, note_gap, print_changes
+from decklog.cli.options import combined
+from decklog.data.events import ChangeType
+from decklog.data.objects import Ref
+from decklog.errors import DecklogError
+
+if TYPE_CHECKING:
+    from decklog.store.database import Database, Transaction
+    from decklog.store.why import Chain, Step
+
+_FIELDS_SHOWN = 8
+_TRIGGERS_SHOWN = 3
+_LINKS = {
+    "triggered": "That reconcile was triggered by:",
+    "retried": "That reconcile retried a failed one, which was triggered by:",
+    "resynced": "That reconcile was a resync, which found the version from:",
+    "deletion-requested": "Its deletion had been requested by:",
+    "owner-deleted": "Its owner had just been deleted:",
+}
+_ORIGINS = {
+    "first-seen": "It was already like this when it was listed.",
+    "timer": "That reconcile ran on a timer.",
+    "loop": "The chain is cut here: it is very long, or a loop. `decklog history --hot-loops` lists loops.",
+    "not-recorded": "What led to this is not in history: it was pruned, fell in a gap, or is not stored yet.",
+}
+
+_one_object = combined(click.argument("target", metavar="KIND/NAME"), options.in_namespace)
+_field = click.option("--field", metavar="PATH", help="Only this field, such as spec.replicas.")
+
+
+@click.command()
+@_one_object
+@click.argument("path", metavar="[FIELD]", required=False)
+@_field
+@options.at_time
+@options.output_option("text", "json")
+@options.with_database
+def why(
+    database: Database,
+    target: str,
+    namespace: str | None,
+    path: str | None,
+    field: str | None,
+    at: float | None,
+    output: str,
+) -> None:
+    """Follow the last change of an object or field back to the outside edit that caused it."""
+    from decklog.store import objects
+    from decklog.store.plain import plain
+    from decklog.store.why import explain
+
+    with database.read() as tx:
+        chain = explain(tx, objects.find(tx, target, namespace), field=field or path, until=at)
+    if output == "json":
+        out.print_json(plain(chain))
+    else:
+        _print_chain(chain)
+
+
+def _print_chain(chain: Chain) -> None:
+    for step in chain.steps:
+        if step.link in _LINKS:
+            out.echo()
+            out.echo(_LINKS[step.link])
+        _print_step(step)
+    managers = ", ".join(chain.steps[-1].managers)
+    author = f"by field manager {managers}" if managers else "and Kubernetes does not say by whom"
+    out.echo()
+    out.echo(_ORIGINS.get(chain.origin, f"That change was made outside decklog, {author}."), bold=True)
+    if chain.origin == "first-seen" and managers:
+        out.echo(f"Its field managers then: {managers}")
+
+
+def _print_step(step: Step) -> None:
+    happened = step.event.type if step.event else "written"
+    noticed = " (noticed in a listing)" if step.event and step.event.listed else ""
+    out.echo(f"{out.moment(step.at)}  {step.ref} {happened}{noticed}", bold=True)
+    changes = step.changes
+    if happened is ChangeType.ADDED:
+        # Every object has these, and they would crowd out what is particular to this one.
+        changes = [
+            c for c in changes if c.path.partition(".")[0] not in ("apiVersion", "kind", "metadata")
+        ] or changes
+    print_changes(changes, "    ", _FIELDS_SHOWN)
+    if line := step.reconcile:
+        doubt = "" if step.certain else ", probably: the outcome of its write is unknown"
+        out.echo(f"  by reconcile {line.id} ({line.controller}, {line.primary}){doubt}")
+        if len(step.triggers) > 1:
+            merged = [describe_trigger(trigger) for trigger in step.triggers[:_TRIGGERS_SHOWN]]
+            more = ", ..." if step.triggers[_TRIGGERS_SHOWN:] else ""
+            out.echo(f"  which merged {len(step.triggers)} triggers: {', '.join(merged)}{more}")
+        if line.throttled:
+            out.echo(f"  hot loop: {line.throttled}", colour="red")
+
+
+def _body_at(tx: Transaction, ref: Ref, at: float | None) -> bytes | None:
+    from decklog.store.versions import object_at
+
+    snapshot = object_at(tx, ref, at)
+    for gap in snapshot.gaps:
+        note_gap(gap)
+    return snapshot.items[0].body if snapshot.items else None
+
+
+@click.command()
+@_one_object
+@options.at_time
+@click.option("--show-managed-fields", is_flag=True, help="Keep metadata.managedFields.")
+@options.output_option("yaml", "json")
+@options.with_database
+def get(
+    database: Database,
+    target: str,
+    namespace: str | None,
+    at: float | None,
+    show_managed_fields: bool,
+    output: str,
+) -> None:
+    """Print an object as it was at a time, or as it was last seen."""
+    import yaml
+
+    from decklog.store import objects
+
+    with database.read() as tx:
+        ref = objects.find(tx, target, namespace)
+        body = _body_at(tx, ref, at)
+    if body is None:
+        when = "no longer exists" if at is None else f"did not exist at {out.moment(at)}"
+        raise DecklogError(f"{ref} {when}; take a time for --at from `decklog events {target}`")
+    data = msgspec.json.decode(body)
+    if not show_managed_fields:
+        data["metadata"].pop("managedFields", None)
+    if output == "json":
+        out.print_json(data)
+    else:
+        click.echo(yaml.safe_dump(data), nl=False)  # It escapes all but printable ASCII.
+
+
+@click.command()
+@_one_object
+@click.option(
+    "--from",
+    "--since",
+    "since",
+    type=options.Time(inclusive=True),
+    required=True,
+    help="10m, 2h or ISO 8601.",
+)
+@click.option(
+    "--to", "--until", "until", type=options.Time(inclusive=True), help="Default: the latest version."
+)
+@_field
+@options.output_option("text", "json")
+@options.with_database
+def diff(
+    database: Database,
+    target: str,
+    namespace: str | None,
+    since: float,
+    until: float | None,
+    field: str | None,
+    output: str,
+) -> None:
+    """Print how an object changed between two times, field by field."""
+    from decklog.store import objects
+    from decklog.store.diff import Difference
+    from decklog.store.plain import plain
+
+    with database.read() as tx:
+        ref = objects.find(tx, target, namespace)
+        changes = Difference(_body_at(tx, ref, since), _body_at(tx, ref, until), field=field).changes
+    if output == "json":
+        out.print_json(plain(changes))
+    elif changes:
+        print_changes(changes)
+    else:
+        out.note(f"{ref} is the same at both times.")

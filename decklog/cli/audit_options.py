@@ -1,0 +1,128 @@
+"""Options of the commands that read history."""
+
+import functools
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from decklog.api.settings import parse_duration
+from decklog.cli.options import Command, cluster_option, combined, database_option
+from decklog.data.records import Outcome
+
+if TYPE_CHECKING:
+    from decklog.store.database import Transaction
+    from decklog.store.history import HistoryFilter
+    from decklog.store.objects import ObjectFilter
+
+Filters = Callable[["Transaction"], "HistoryFilter"]
+"""Kinds are looked up in the database, so a filter is finished inside a transaction."""
+
+
+class Time(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """Seconds since the epoch. With `inclusive`, a time copied from a table includes its own row."""
+
+    name = "time"
+
+    def __init__(self, *, inclusive: bool = False) -> None:
+        self._extra = 0.001 if inclusive else 0
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().lower()
+        try:
+            if text == "now":
+                return time.time()
+            if text[-1:].isalpha() and ":" not in text:
+                return time.time() - parse_duration(text.removesuffix("ago").lstrip("-")).total_seconds()
+            return datetime.fromisoformat(text.upper()).timestamp() + self._extra
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is not a time; write 10m or 2h for the past, or 2026-03-01T14:30", param, ctx
+            )
+
+
+class Choices(click.Choice):  # type: ignore[type-arg, unused-ignore]
+    """One of some words in any case, or several joined by commas. Converts to a list."""
+
+    def __init__(self, words: Any) -> None:
+        super().__init__([str(word) for word in words], case_sensitive=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        convert = super().convert
+        return [convert(word.strip(), param, ctx) for word in value.split(",")]
+
+
+def _opening(command: Command) -> Command:
+    @functools.wraps(command)
+    def opened(database_url: str, cluster: str, **arguments: Any) -> Any:
+        from decklog.store.database import Database
+
+        with Database.open(database_url, cluster) as database:
+            return command(database=database, **arguments)
+
+    return opened
+
+
+with_database = combined(database_option, cluster_option, _opening)
+"""Passes `database: Database`, open."""
+
+in_namespace = click.option("--namespace", "-n", help="Only in this namespace.")
+at_time = click.option("--at", type=Time(inclusive=True), help="A past time: 10m, 2h or ISO 8601.")
+time_range = combined(
+    click.option("--since", type=Time(), help="From this time: 10m, 2h or ISO 8601."),
+    click.option("--until", type=Time(inclusive=True), help="Up to this time."),
+)
+
+
+def output_option(*formats: str) -> Callable[[Command], Command]:
+    choice = click.Choice(formats, case_sensitive=False)
+    return click.option("--output", "-o", type=choice, default=formats[0], show_default=True)
+
+
+def object_filter(tx: "Transaction", text: str | None, namespace: str | None = None) -> "ObjectFilter":
+    from decklog.store import objects
+
+    return objects.ObjectFilter(namespace=namespace) if text is None else objects.parse(tx, text, namespace)
+
+
+def _filtering(command: Command) -> Command:
+    @functools.wraps(command)
+    def filtered(
+        target: str | None, namespace: str | None, wrote: str | None, outcomes: Any, **arguments: Any
+    ) -> Any:
+        given = {
+            name: arguments.pop(name)
+            for name in ("worker", "error", "since", "until", "shadow", "with_writes")
+        }
+
+        def filters(tx: "Transaction") -> "HistoryFilter":
+            from decklog.store.history import HistoryFilter
+
+            return HistoryFilter(
+                # With --wrote alone, the namespace is that of the written object.
+                primary=object_filter(tx, target, None if wrote and not target else namespace),
+                wrote=object_filter(tx, wrote, namespace if wrote and not target else None),
+                outcomes=tuple(Outcome(word) for words in outcomes for word in words),
+                **given,
+            )
+
+        return command(filters=filters, **arguments)
+
+    return filtered
+
+
+history_filters = combined(
+    click.option("--object", "target", metavar="KIND[/NAME]", help="Only reconciles of this kind or object."),
+    in_namespace,
+    click.option("--wrote", metavar="KIND[/NAME]", help="Only those that wrote to this kind or object."),
+    click.option("--with-writes", is_flag=True, help="Only those that wrote anything."),
+    click.option("--outcome", "outcomes", type=Choices(Outcome), multiple=True, help="Repeats."),
+    click.option("--worker", help="Only those that this worker ran."),
+    click.option("--error", metavar="TEXT", help="Only those whose error contains this."),
+    click.option("--shadow/--live", default=None, help="Only shadow passes, or only live ones."),
+    time_range,
+    _filtering,
+)
+"""Passes `filters: Filters`. The command adds the controllers, since `--controller` differs between them."""

@@ -1,0 +1,137 @@
+import pytest
+
+from decklog.data.events import Position
+from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
+from decklog.data.records import Failure, Outcome
+from decklog.errors import DecklogError
+from decklog.store import history, objects, quota, summary
+from decklog.store.errors import Ambiguous, NotRecorded
+from decklog.store.history import HistoryFilter
+from decklog.store.objects import ObjectFilter
+from tests.store.builders import CONFIG_MAP, T0, item, record, write
+
+
+@pytest.fixture
+def passes(feed):
+    feed.listing()
+    feed.listing(kind=CONFIG_MAP)
+    failure = {"outcome": Outcome.ERROR, "error": Failure("ValueError", "100% Wrong")}
+    feed.history(
+        record(item("a"), id="1", at=T0 + 1, writes=[write(item("c", kind=CONFIG_MAP))]),
+        record(item("a"), id="2", at=T0 + 2, **failure),
+        record(item("a", namespace="lab"), id="3", at=T0 + 2, worker="worker-2", **failure),
+        record(item("a"), id="4", at=T0 + 2.5, duration=9.0, throttled="spec.size: a against b"),
+        record(item("c", kind=CONFIG_MAP), id="5", at=T0 + 3, controller="copier", shadow=True),
+    )
+
+
+FILTERS = [
+    (HistoryFilter(), "12345"),
+    (HistoryFilter(controllers=("copier",)), "5"),
+    (HistoryFilter(primary=ObjectFilter(kind="Widget", name="a")), "1234"),
+    (HistoryFilter(primary=ObjectFilter(namespace="lab")), "3"),
+    (HistoryFilter(wrote=ObjectFilter(kind="ConfigMap")), "1"),
+    (HistoryFilter(outcomes=(Outcome.ERROR,), worker="worker-1"), "2"),
+    (HistoryFilter(error="0% wrong"), "23"),
+    (HistoryFilter(error="1%g"), ""),
+    (HistoryFilter(since=T0 + 2, until=T0 + 2.5), "234"),
+    (HistoryFilter(shadow=False, with_writes=True), "1"),
+    (HistoryFilter(throttled=True), "4"),
+]
+
+
+@pytest.mark.parametrize("few", [500, 0])
+def test_filters_select_the_same_in_pages_and_tails(database, passes, monkeypatch, few):
+    monkeypatch.setattr(objects, "_FEW", few)
+    with database.read() as tx:
+        for wanted, expected in FILTERS:
+            ids, cursor = "", ""
+            while cursor is not None:
+                page = history.page(tx, wanted, limit=1, cursor=cursor)
+                ids, cursor = "".join(line.id for line in page.items) + ids, page.next
+            tail, position = history.tail(tx, wanted, 0)
+            assert (ids, "".join(line.id for line in tail)) == (expected, expected), wanted
+            assert history.tail(tx, wanted, position) == ([], history.last_serial(tx))
+
+
+def test_page_size_and_cursor_are_checked(database):
+    with database.read() as tx:
+        for bad in ({"limit": 0}, {"limit": 1001}, {"cursor": "x"}):
+            with pytest.raises(DecklogError):
+                history.page(tx, HistoryFilter(), **bad)
+
+
+def test_kinds_are_taken_as_kubectl_takes_them(database, passes):
+    with database.read() as tx:
+        for text in (
+            "Widget",
+            "WIDGETS",
+            "wd",
+            "widgets.example.com",
+            "widget.example",
+            "widgets.v1.example.com",
+        ):
+            assert objects.resolve_kind(tx, text) == ("example.com", "Widget")
+        assert objects.find(tx, "cm/c") == CONFIG_MAP.ref("shop", "c")
+        assert objects.find(tx, "wd/lab/a") == objects.find(tx, "wd/a", "lab")
+        with pytest.raises(Ambiguous, match="lab, shop"):
+            objects.find(tx, "wd/a")
+        with pytest.raises(NotRecorded, match="ConfigMap, Widget"):
+            objects.find(tx, "gadget/a")
+
+
+def test_summaries(database, passes):
+    everything = HistoryFilter()
+    with database.read() as tx:
+        _, widgets = summary.controllers(tx, everything)
+        assert (widgets.passes, widgets.failure_rate, widgets.writes, widgets.longest) == (4, 0.5, 1, 9.0)
+        assert [key.passes for key in summary.keys(tx, everything, summary.Ranking.BUSIEST)] == [3, 1, 1]
+        assert [line.id for line in summary.failing(tx, everything)] == ["3"]
+        assert [line.id for line in summary.hot_loops(tx, everything)] == ["4"]
+        shares = summary.activity(tx, T0 - 600, T0 + 600, minutes=5, by="worker")
+        assert [(row.name, row.passes, row.failures) for row in shares] == [
+            ("worker-1", 3, 1),
+            ("worker-2", 1, 1),
+        ]
+
+
+def sync(at, used, *, generation=1, uid="one", **fields):
+    shares = (QuotaShare("dev", used, "10"), QuotaShare("prod", "0", "5"))
+    state = QuotaSync("oil", uid, generation, (QuotaUsage(0, "pods", "10", used, shares),))
+    return record(item("oil"), id=f"at{at}", at=T0 + at, quota=state, **fields)
+
+
+def totals(database, at=None):
+    with database.read() as tx:
+        return [(each.total, each.reconcile) for each in quota.state(tx, at=at and T0 + at)]
+
+
+def test_quota_keeps_only_changes(database, feed):
+    feed.history(sync(1, "1"), sync(2, "1"))
+    feed.history(sync(3, "4"))
+    assert [totals(database, at) for at in (0.5, 2.5, None)] == [[], [("1", "at1")], [("4", "at3")]]
+    with database.read() as tx:
+        assert [sample.used for sample in quota.samples(tx, "oil")] == ["1", "4"]
+        assert len(quota.samples(tx, "oil", namespace="prod")) == 1
+
+
+def test_older_late_and_shadow_syncs_never_overwrite(database, feed):
+    feed.history(sync(5, "1", generation=2), sync(6, "2"), sync(4, "3", generation=2))
+    feed.history(sync(7, "4", generation=2, shadow=True))
+    assert totals(database) == [("1", "at5")]
+
+
+def test_sync_from_a_slow_clock_wins_when_it_saw_more(database, feed):
+    feed.history(sync(5, "1", position=Position("e", 1)), sync(4, "2", position=Position("e", 2)))
+    assert totals(database) == [("2", "at4")]
+
+
+def test_current_quota_goes_with_its_tenant(database, feed):
+    feed.history(
+        sync(1, "1", generation=7), record(item("oil"), at=T0 + 2, controller="other", outcome=Outcome.GONE)
+    )
+    assert totals(database) == [("1", "at1")]
+    feed.history(record(item("oil"), at=T0 + 4, outcome=Outcome.GONE), sync(3, "2", generation=8))
+    assert (totals(database), totals(database, 2)) == ([], [("1", "at1")])
+    feed.history(sync(5, "0", uid="two"))
+    assert totals(database) == [("0", "at5")]
