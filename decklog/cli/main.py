@@ -9,9 +9,12 @@ import click
 from decklog.errors import DecklogError
 
 COMMANDS = {
+    "demo": "decklog.cli.demo:demo",
+    "sandbox": "decklog.cli.sandbox:sandbox",
     "run": "decklog.cli.run:run",
     "watcher": "decklog.cli.parts:watcher",
     "worker": "decklog.cli.parts:worker",
+    "status": "decklog.cli.status:status",
 }
 
 _ESCAPES = dict.fromkeys((*range(32), *range(127, 160)), " ")
