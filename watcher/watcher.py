@@ -14,6 +14,7 @@ from decklog.bus.cluster import feed_subject
 from decklog.bus.connection import RETRY_SECONDS
 from decklog.bus.membership import Membership, Pool
 from decklog.data.events import Feed
+from decklog.data.members import WATCHER_POOL
 from decklog.kube.client import KubeClient
 from decklog.watcher.feed import FeedWatcher, Timing
 from decklog.watcher.metrics import WatcherMetrics
@@ -21,7 +22,6 @@ from decklog.watcher.publisher import Publisher
 
 log = logging.getLogger("decklog.watcher")
 
-POOL = "@watcher"
 # History stays whole across a restart of all workers.
 _LINGER_SECONDS = 600
 _CHECK_SECONDS = 2
@@ -54,7 +54,7 @@ class Watcher:
         self._wanted: dict[Feed, float] = {}
         self._changed = asyncio.Event()
         self._tenure = 0
-        self._pool = Pool(POOL, 1, self._lease_changed, self._lease_changed, willing=True)
+        self._pool = Pool(WATCHER_POOL, 1, self._lease_changed, self._lease_changed, willing=True)
         self.membership = Membership(bus, "watcher", lambda: {"feeds": self._always}, exclusive=exclusive)
         self.membership.pools.append(self._pool)
         self.membership.on_peer = self._changed.set

@@ -49,6 +49,11 @@ class StreamState:
     def tail(self) -> Position:
         return Position(self.epoch, self.last)
 
+    def behind(self, position: Position) -> int:
+        """How many messages a reader at this position has yet to read."""
+        read = position.sequence if position.epoch == self.epoch else 0
+        return max(self.last - max(read, self.first - 1), 0)
+
 
 @dataclass(slots=True)
 class Delivery(Generic[T]):

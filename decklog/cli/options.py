@@ -26,6 +26,11 @@ def home() -> Path:
     return directory
 
 
+def local_nats_file() -> Path:
+    """Holds the URL of the NATS that `decklog run` has started, while it runs."""
+    return home() / "nats" / "url"
+
+
 def option(*declarations: str, **settings: Any) -> Callable[[Command], Command]:
     """A click option that is also read from DECKLOG_<ITS NAME>."""
     variable = "DECKLOG_" + declarations[0].removeprefix("--").upper().replace("-", "_")

@@ -9,13 +9,13 @@ import dataclasses
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
-from decklog.cli.options import controller_option, database_option, home
+from decklog.cli.options import controller_option, database_option, local_nats_file
 from decklog.cli.parts import (
     cluster_options,
     connected,
@@ -26,6 +26,7 @@ from decklog.cli.parts import (
 )
 from decklog.errors import DecklogError
 from decklog.sandbox import NatsServer, Process
+from decklog.sandbox.files import write_private
 
 if TYPE_CHECKING:
     from decklog.bus import NatsOptions
@@ -67,11 +68,7 @@ def run(
         async with KubeClient(kubeconfig.load) as kube:
             await check_access(kube, hosted, namespaces)
             feeds = await extra_feeds(kube, kinds, namespaces)
-            options = nats
-            if exclusive:
-                options = dataclasses.replace(
-                    nats, url=children.enter_context(NatsServer(home() / "nats")).url
-                )
+            options = dataclasses.replace(nats, url=nats.url or children.enter_context(_local_nats()))
             async with connected(service, kube, options, cluster) as bus, asyncio.TaskGroup() as group:
                 recorder = _recorder(options, database_url, cluster)
                 children.callback(recorder.stop, grace_seconds=_RECORDER_DRAIN_SECONDS)
@@ -89,6 +86,16 @@ def run(
 
     with ExitStack() as children:
         serve(main)
+
+
+@contextmanager
+def _local_nats() -> Iterator[str]:
+    with NatsServer(local_nats_file().parent) as server:
+        write_private(local_nats_file(), server.url)
+        try:
+            yield server.url
+        finally:
+            local_nats_file().unlink()
 
 
 def _recorder(nats: "NatsOptions", database_url: str, cluster: str) -> Process:

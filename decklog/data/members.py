@@ -4,6 +4,9 @@ import msgspec
 
 from decklog.data.events import Feed, Position
 
+WATCHER_POOL = "@watcher"
+"""The pool of one partition whose holder is the active watcher. No controller can have this name."""
+
 
 class Share(msgspec.Struct, frozen=True):
     """A member's part in one pool of partitions: a controller's keys, or the watcher's job."""

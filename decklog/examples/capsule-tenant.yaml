@@ -1,0 +1,1 @@
+../../examples/capsule-tenant.yaml

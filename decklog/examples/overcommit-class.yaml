@@ -1,0 +1,1 @@
+../../examples/overcommit-class.yaml
