@@ -14,6 +14,15 @@ COMMANDS = {
     "run": "decklog.cli.run:run",
     "watcher": "decklog.cli.parts:watcher",
     "worker": "decklog.cli.parts:worker",
+    "recorder": "decklog.cli.recorder:recorder",
+    "history": "decklog.cli.audit_lists:history",
+    "show": "decklog.cli.audit_show:show",
+    "events": "decklog.cli.audit_lists:events",
+    "why": "decklog.cli.audit_objects:why",
+    "get": "decklog.cli.audit_objects:get",
+    "diff": "decklog.cli.audit_objects:diff",
+    "quota": "decklog.cli.audit_quota:quota",
+    "db": "decklog.cli.db:db",
     "status": "decklog.cli.status:status",
 }
 
