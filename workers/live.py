@@ -4,7 +4,6 @@ A write waits for its intent to be stored, goes out only under the lease, and is
 """
 
 import asyncio
-import inspect
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -16,18 +15,17 @@ import msgspec
 
 from decklog.api.backend import Call, Target
 from decklog.api.controller import Controller
-from decklog.api.model import to_data
-from decklog.api.secret import revealer
 from decklog.data.events import Position
 from decklog.data.objects import Item, Key, Kind, Ref
 from decklog.data.records import Intent, Op, Verb, Write
 from decklog.data.redaction import public_item
 from decklog.data.table import Selection
-from decklog.errors import ApiError, Conflict, EffectError, Interrupted, NotFound, api_error
+from decklog.errors import ApiError, Conflict, Interrupted, NotFound
 from decklog.kube.client import JSON, KubeClient, path_of
 from decklog.kube.discovery import discover
 from decklog.workers.cache import Cache
 from decklog.workers.doubts import Doubts
+from decklog.workers.effects import run_effect
 from decklog.workers.history import HistoryWriter
 from decklog.workers.remotes import Remotes
 from decklog.workers.vault import Vault
@@ -117,16 +115,19 @@ class LiveBackend:
         return time.monotonic() - self._began
 
     def mask(self, text: str) -> str:
-        return self.vault.mask(text)
+        return self.vault.masker.mask(text)
 
     async def read(self, op: Op, target: Target) -> bytes:
         client = await self._client(target)
-        with self._waiting(target):
-            if op is Op.DISCOVER:
-                return msgspec.json.encode(await discover(client))
-            path = path_of(target.kind, target.namespace, target.name)
-            accept = _METADATA_LIST if target.metadata_only else JSON
-            return self._sealed(target, await client.request("GET", path, target.params, accept=accept))
+        try:
+            with self._waiting(target):
+                if op is Op.DISCOVER:
+                    return msgspec.json.encode(await discover(client))
+                path = path_of(target.kind, target.namespace, target.name)
+                accept = _METADATA_LIST if target.metadata_only else JSON
+                return self._sealed(target, await client.request("GET", path, target.params, accept=accept))
+        except ApiError as error:
+            raise self.vault.public_error(error, target) from None
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
         method, content_type = _REQUESTS[write.verb]
@@ -134,20 +135,26 @@ class LiveBackend:
         path = path_of(target.kind, target.namespace, name, write.subresource)
         params = [] if write.verb is Verb.DELETE else [("fieldManager", self._controller.field_manager)]
         params += [("force", "true")] if write.verb is Verb.APPLY else []
-        sent = self.vault.unseal(body) if target.kind.is_secret else body
+        sent = self.vault.unseal(body, target) if target.kind.is_secret else body
         client = await self._client(target)
         await self._intend(write)
         try:
             with self._waiting(target):
                 answer = await client.request(
-                    method, path, params, body=sent, content_type=content_type, allowed=self._turn.leased
+                    method,
+                    path,
+                    params,
+                    body=sent,
+                    content_type=content_type,
+                    allowed=self._turn.leased,
+                    audit_id=f"{self._turn.id}-{write.sequence}",
                 )
         except ApiError as error:
             # Without an answer it may have landed. A second conflict suggests that the cache is far behind.
             stale = isinstance(error, Conflict | NotFound) and self._turn.retried
             if stale or error.code == 0 or error.code >= 500:
                 self._doubt(write)
-            raise api_error(self.mask(str(error)), error.code, error.reason) from None
+            raise self.vault.public_error(error, target) from None
         except asyncio.CancelledError:
             self._doubt(write)
             raise
@@ -158,18 +165,7 @@ class LiveBackend:
     async def call(self, call: Call, write: Write | None) -> bytes:
         if write is not None:
             await self._intend(write)
-        previous = revealer.set(self.vault.reveal)
-        try:
-            if inspect.iscoroutinefunction(call.function):
-                result = await call.function(*call.args)
-            else:
-                result = await asyncio.to_thread(call.function, *call.args)
-            return msgspec.json.encode(self.vault.mask_data(to_data(result)))
-        except Exception as error:
-            failure = EffectError(self.mask(str(error) or type(error).__name__), type(error).__name__)
-        finally:
-            revealer.reset(previous)
-        raise failure  # Outside the handler, so that the original is not attached as its context.
+        return await run_effect(call, self.vault)
 
     async def _intend(self, write: Write) -> None:
         turn, controller = self._turn, self._controller

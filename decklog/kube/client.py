@@ -18,6 +18,7 @@ from decklog.errors import ApiError, DecklogError, Interrupted, Unreachable, api
 from decklog.kube.credentials import Credentials
 
 JSON = "application/json"
+RBAC_ADVICE = ": grant the RBAC that `decklog manifests` prints"
 Params = Iterable[tuple[str, str]]
 
 _BUSY_RETRIES = 4
@@ -54,7 +55,7 @@ def status_error(body: bytes, code: int = 0) -> ApiError:
     if code == 401:
         message = f"the API server refused the credentials ({message}): check the kubeconfig"
     elif code == 403 and re.search(r'cannot \w+ resource "', message):
-        message += ": grant the RBAC that `decklog manifests` prints"
+        message += RBAC_ADVICE
     return api_error(message, code, status.reason)
 
 
@@ -136,11 +137,16 @@ class KubeClient:
         content_type: str = JSON,
         accept: str = JSON,
         allowed: Callable[[], bool] = lambda: True,
+        audit_id: str = "",
     ) -> bytes:
-        """The answer's body. If `allowed()` is false when the body is about to go, raises Interrupted."""
+        """The answer's body. If `allowed()` is false when the body is about to go, raises Interrupted.
+
+        The server's audit log shows `audit_id` as the request's auditID.
+        """
+        headers = {"Accept": accept} | ({"Audit-ID": audit_id} if audit_id else {})
         payload = None if body is None else _GuardedBody(body, content_type, allowed)
         try:
-            async with self._open(method, path, params, accept, self._timeout, payload) as response:
+            async with self._open(method, path, params, headers, self._timeout, payload) as response:
                 return (await self._read(response)).rstrip(b"\n")
         except Unreachable:
             if payload is not None and payload.refused:
@@ -152,7 +158,7 @@ class KubeClient:
     ) -> AsyncGenerator[list[bytes], None]:
         """The lines of a streamed answer, as many at a time as have arrived."""
         timeout = aiohttp.ClientTimeout(connect=10, sock_read=silence_seconds)
-        async with self._open("GET", path, params, JSON, timeout, None) as response:
+        async with self._open("GET", path, params, {"Accept": JSON}, timeout, None) as response:
             unfinished: list[bytes] = []
             async for chunk in response.content.iter_any():
                 *whole, rest = chunk.split(b"\n")
@@ -171,7 +177,13 @@ class KubeClient:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, path: str, params: Params, accept: str, timeout: aiohttp.ClientTimeout, data: Any
+        self,
+        method: str,
+        path: str,
+        params: Params,
+        headers: dict[str, str],
+        timeout: aiohttp.ClientTimeout,
+        data: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Retries only what the server has said that it did not carry out: 401 and 429."""
         query = urlencode(list(params))
@@ -186,8 +198,7 @@ class KubeClient:
                     method,
                     URL(f"{used.server}{path}{'?' if query else ''}{query}", encoded=True),
                     data=data,
-                    headers={"Accept": accept}
-                    | ({"Authorization": used.authorization} if used.authorization else {}),
+                    headers=headers | ({"Authorization": used.authorization} if used.authorization else {}),
                     ssl=used.tls,
                     server_hostname=used.server_name,
                     proxy=used.proxy,
