@@ -1,25 +1,38 @@
-"""Holds the Secret values of one pass, which sees only handles to them."""
+"""Holds the Secret values of one pass, which sees only handles to them.
+
+Every value that leaves the vault, to an effect or to a cluster, is from then on masked by `masker`.
+"""
 
 import base64
+import binascii
+import itertools
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from decklog.api.secret import HANDLE_PREFIX
+from decklog.api.backend import Target
+from decklog.api.secret import HANDLE_PREFIX, SEALED_ANNOTATIONS
 from decklog.data.redaction import MASK, map_secret_values, public_secret
-from decklog.errors import DecklogError
+from decklog.errors import ApiError, api_error
+from decklog.workers.masking import Masker
 
-# Masking a shorter value inside other text would mangle the text, and show what the value is.
-_SHORTEST_MASKED = 4
+_MESSAGE_LIMIT = 10_000
+# The API server refuses a malformed patch by quoting the whole object, with values that we never read.
+_QUOTED_OBJECT = re.compile(r"(\{|map\[).*", re.DOTALL)
 
 
 class Vault:
     """`settings` are the values of the controller's secret settings, by handle."""
 
     def __init__(self, settings: Mapping[str, bytes]) -> None:
+        self.masker = Masker()
         self._values = dict(settings)
-        self._exposed: set[str] = set()
+        self._annotations: dict[str, str] = {}
+        self._made = itertools.count(1)
+        self._masked_a_result = False
 
     def seal(self, body: bytes, cluster: str) -> bytes:
         """A Secret, or a list of them, with a handle for each value and nothing else that could hold one."""
@@ -31,47 +44,81 @@ class Vault:
             return msgspec.json.encode({"metadata": answer["metadata"], "items": items})
         return msgspec.json.encode(self._seal(answer, cluster))
 
-    def unseal(self, body: bytes) -> bytes:
+    def unseal(self, body: bytes, target: Target) -> bytes:
         """A write to a Secret, with values in place of its handles."""
+        own_annotation = _origin(target.ref.cluster, target.namespace, target.name) + "#"
 
         def value_of(section: str, value: str) -> str:
+            if section == "annotations":
+                # Annotations are plain strings, which anyone may have written: only `ensure`'s own count.
+                return self._annotations.get(value, value) if value.startswith(own_annotation) else value
             if section == "data" and value.startswith(HANDLE_PREFIX):
                 return base64.b64encode(self.reveal(value)).decode()
-            self._expose(value.encode())
+            plain = value.encode()
+            if section == "data":
+                with suppress(binascii.Error):
+                    plain = base64.b64decode(plain, validate=True)
+            if self._masked_a_result and MASK.encode() in plain:
+                raise _refusal(
+                    f"{target.ref} would hold a masked result: have the effect return SecretValue.of(...)"
+                )
+            self.masker.add(plain)
             return value
 
         return msgspec.json.encode(map_secret_values(msgspec.json.decode(body), value_of))
 
     def reveal(self, handle: str) -> bytes:
+        if handle in self._annotations:
+            return self._annotations[handle].encode()  # Masking the likes of "true" would mangle results.
         if (value := self._values.get(handle)) is None:
-            raise DecklogError(f"{handle} is not from this pass: fetch its Secret again")
-        self._expose(value)
+            raise _refusal(f"{handle} is not from this pass: fetch its Secret again")
+        self.masker.add(value)
         return value
 
-    def mask(self, text: str) -> str:
-        for value in sorted(self._exposed, key=len, reverse=True):
-            if text == value or len(value) >= _SHORTEST_MASKED:
-                text = text.replace(value, MASK)
-        return text
+    def conceal(self, value: bytes) -> str:
+        """The handle for a value that an effect has made."""
+        handle = f"{HANDLE_PREFIX}made:{next(self._made)}"
+        self._values[handle] = value
+        self.masker.add(value)
+        return handle
 
-    def mask_data(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {self.mask(key): self.mask_data(value) for key, value in data.items()}
-        if isinstance(data, list):
-            return [self.mask_data(value) for value in data]
-        return self.mask(data) if isinstance(data, str) else data
+    def public_result(self, data: Any) -> Any:
+        """An effect's result as JSON data, masked except for its handles."""
+        masked = self.masker.mask_data(data, spared=self._values.keys())
+        self._masked_a_result |= masked != data
+        return masked
 
-    def _expose(self, value: bytes) -> None:
-        text = value.decode(errors="replace")
-        forms = (text, text.strip(), base64.b64encode(value).decode(), repr(value)[2:-1])
-        self._exposed.update(filter(None, forms))
+    def public_error(self, error: ApiError, target: Target) -> ApiError:
+        """What a pass may know of a refused request."""
+        message = str(error)[:_MESSAGE_LIMIT]
+        if target.kind.is_secret:
+            message = _QUOTED_OBJECT.sub(MASK, message)
+        risky = target.kind.is_secret or target.remote is not None
+        return api_error(
+            (self.masker.scrub if risky else self.masker.mask)(message), error.code, error.reason
+        )
 
     def _seal(self, secret: dict[str, Any], cluster: str) -> dict[str, Any]:
-        public = public_secret(secret)
-        meta = public["metadata"]
-        path = "/".join(filter(None, (cluster, meta.get("namespace"), meta.get("name"))))
+        public, metadata = public_secret(secret), secret.get("metadata", {})
+        origin = _origin(cluster, metadata.get("namespace", ""), metadata.get("name", ""))
+        version = metadata.get("resourceVersion")
         for key, value in (secret.get("data") or {}).items():
-            handle = f"{HANDLE_PREFIX}{path}/{key}@{meta.get('resourceVersion')}"
+            handle = public.setdefault("data", {})[key] = f"{origin}/{key}@{version}"
             self._values[handle] = base64.b64decode(value or "")
-            public.setdefault("data", {})[key] = handle
+        for key, value in (metadata.get("annotations") or {}).items():
+            handle = public.setdefault(SEALED_ANNOTATIONS, {})[key] = f"{origin}#{key}@{version}"
+            self._annotations[handle] = value
+        if "managedFields" in metadata:  # They name fields, and hold no values.
+            public["metadata"]["managedFields"] = metadata["managedFields"]
+        if "immutable" in secret:
+            public["immutable"] = secret["immutable"]
         return public
+
+
+def _origin(cluster: str, namespace: str, name: str) -> str:
+    return HANDLE_PREFIX + "/".join(filter(None, (cluster, namespace, name)))
+
+
+def _refusal(message: str) -> ApiError:
+    """An ApiError, because those are recorded and so come back in a replay."""
+    return ApiError(message, 400, "BadRequest")

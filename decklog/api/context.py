@@ -12,16 +12,18 @@ import msgspec
 from decklog.api.backend import Call, Remote, Target
 from decklog.api.client import Client
 from decklog.api.controller import Controller, S
-from decklog.api.ensuring import creation, plan
+from decklog.api.ensuring import Plan, creation, plan
 from decklog.api.journal import Journal
 from decklog.api.metrics import Counter, Gauge, Measurements
 from decklog.api.model import R, Resource, T, from_json, kind_of, manifest, model_fields, to_data
 from decklog.api.secret import SecretValue
+from decklog.api.secret_wish import SecretWish
 from decklog.api.status import Condition, merge_conditions, merge_raw_conditions, status_patch
 from decklog.api.watches import select
 from decklog.data.objects import Item, Key, Kind, digest
 from decklog.data.quota import QuotaSync
 from decklog.data.records import Trigger, Verb
+from decklog.data.redaction import public_item
 from decklog.data.table import Index
 from decklog.errors import ApiError, DecklogError, NotOwned
 
@@ -146,25 +148,18 @@ class Context(Client, Generic[S]):
         desired = self._desired(obj, target, owned)
         item = self._journal.get(kind, Key(target.namespace, target.name))
         paths = {"exact": exact, "keep": keep, "initial": initial, "verbatim": verbatim}
-        wish = (desired, paths)
+        if kind.is_secret:
+            wish = SecretWish(self._journal, target.ref, desired, paths)
+            return self._decode(model, await self._ensure_secret(target, wish, item, owned))
         if item is None:
-            # No object has version 1, so this creates it or, if the cache was behind, meets a conflict.
-            item = await self._apply(target, creation(desired, **paths), {"resourceVersion": "1"}, None)
+            item = await self._create(target, creation(desired, **paths))
         else:
-            live = msgspec.json.decode(item.body)
-            if owned and self._primary is not None:
-                _refuse_foreign(target, live, desired)
-            manager = self._controller.field_manager
-            steps = plan(desired, live, manager, **paths)
+            steps = self._plan(target, desired, msgspec.json.decode(item.body), paths, owned)
             right = not (steps.patch or steps.apply)
-            if right or self._journal.is_settled(target.ref, _by_content(kind, item), _name(wish)):
+            if right or self._journal.is_settled(target.ref, _by_content(item), _name((desired, paths))):
                 return self._decode(model, item)
-            if steps.patch:
-                item = await self._patch_item(kind, item, steps.patch)
-            if steps.apply:
-                version = {"uid": item.uid, "resourceVersion": item.resource_version}
-                item = await self._apply(target, steps.apply, version, item)
-        self._journal.backend.settle(_by_content(kind, item), _name(wish))
+            item = await self._carry_out(target, steps, item)
+        self._journal.backend.settle(_by_content(item), _name((desired, paths)))
         return self._decode(model, item)
 
     async def set_status(self, obj: R, /, *conditions: Condition, **fields: Any) -> R:
@@ -288,6 +283,49 @@ class Context(Client, Generic[S]):
             metadata["ownerReferences"] = [*others, owner]
         return desired
 
+    async def _ensure_secret(
+        self, target: Target, wish: SecretWish, cached: Item | None, owned: bool
+    ) -> Item:
+        """The cache has no values, so each version of a Secret is read live once and then remembered."""
+        name = await wish.name()
+        if cached and self._journal.is_settled(target.ref, cached, name):
+            return cached
+        item = await self._fetch(target.kind, target.namespace, target.name) if cached else None
+        if item is None:
+            item = await self._create(target, creation(wish.desired, **wish.paths))
+        else:
+            live = await wish.meet(item)
+            item = await self._carry_out(
+                target, self._plan(target, wish.desired, live, wish.paths, owned), item
+            )
+        item = public_item(target.kind, item.body)
+        self._journal.backend.settle(item, name)
+        return item
+
+    def _plan(
+        self,
+        target: Target,
+        desired: dict[str, Any],
+        live: dict[str, Any],
+        paths: Mapping[str, Sequence[str]],
+        owned: bool,
+    ) -> Plan:
+        if owned and self._primary is not None:
+            _refuse_foreign(target, live, desired)
+        return plan(desired, live, self._controller.field_manager, **paths)
+
+    async def _create(self, target: Target, data: dict[str, Any]) -> Item:
+        # No object has version 1, so this creates it or, if the cache was behind, meets a conflict.
+        return await self._apply(target, data, {"resourceVersion": "1"}, None)
+
+    async def _carry_out(self, target: Target, steps: Plan, item: Item) -> Item:
+        if steps.patch:
+            item = await self._patch_item(target.kind, item, steps.patch)
+        if steps.apply:
+            version = {"uid": item.uid, "resourceVersion": item.resource_version}
+            item = await self._apply(target, steps.apply, version, item)
+        return item
+
     async def _apply(
         self, target: Target, data: dict[str, Any], version: dict[str, str], before: Item | None
     ) -> Item:
@@ -298,10 +336,8 @@ def _name(wish: object) -> str:
     return digest(msgspec.json.encode(wish, order="deterministic"))
 
 
-def _by_content(kind: Kind, item: Item) -> Item:
+def _by_content(item: Item) -> Item:
     """The item under a digest that a change of status leaves alone, so that it stays settled."""
-    if kind.is_secret:  # Its values are not here, and its version stands for them.
-        return msgspec.structs.replace(item, digest=item.resource_version)
     content = msgspec.json.decode(item.body)
     content["metadata"] |= {"resourceVersion": None, "managedFields": None}
     return msgspec.structs.replace(item, digest=_name(content | {"status": None}))

@@ -41,11 +41,9 @@ def plan(desired: Fields, live: Fields, manager: str, **options: Sequence[str]) 
     owners, paths = Owners.of(live, manager), parse_paths(**options)
     walk = _Walk(live["kind"], is_built_in(live["apiVersion"]), owners)
     result, applied = walk.fields(desired, live, _Place("", "", owners, paths))
-    # A cached Secret has no values to compare, only their names in managedFields.
-    unseen = (live["apiVersion"], live["kind"]) == ("v1", "Secret") and "f:data" in (owners.ours or ())
     if walk.must_patch:
-        return Plan(merge_patch(live, result), applied if walk.sets or unseen else None)
-    return Plan(apply=applied) if walk.sets or walk.removes or unseen else Plan()
+        return Plan(merge_patch(live, result), applied if walk.sets else None)
+    return Plan(apply=applied) if walk.sets or walk.removes else Plan()
 
 
 def creation(desired: Fields, **options: Sequence[str]) -> Fields:
@@ -79,6 +77,11 @@ class _Place(NamedTuple):
     """Inside a value that an apply replaces whole."""
     default: Any = None
 
+    def opened(self) -> "_Place":
+        """The place of a map that is not empty. If it is owned but nothing in it is, it is atomic."""
+        whole = not self.atomic and self.owners.anyone and not self.owners.in_parts
+        return self._replace(atomic=True) if whole else self
+
     def field(self, key: str, default: Any) -> "_Place":
         paths = self.paths.below(key)
         owners = self.owners if self.atomic else self.owners.below("f:" + key)
@@ -106,8 +109,7 @@ class _Walk:
         self._literal = not built_in and owners.ours is not None
 
     def fields(self, want: Fields, live: Fields, at: _Place) -> tuple[Fields, Fields]:
-        if not at.atomic and live and at.owners.anyone and not at.owners.in_parts:
-            at = at._replace(atomic=True)
+        at = at.opened() if live else at
         implied = self._defaults(want, at)
         ours, plain = at.owners.ours or {}, not at.paths.deeper
         spares_extras = plain and not (at.exact or at.atomic)
@@ -268,7 +270,7 @@ class _Walk:
         if live in ({}, []):
             return live == at.default or not self._counts_when_empty(at)
         if isinstance(live, dict):
-            implied = self._defaults({}, at)
+            at, implied = at.opened(), self._defaults({}, at)
             return at.name not in MEANINGFUL_WHEN_EMPTY and all(
                 self._is_default(value, at.field(key, implied.get(key))) for key, value in live.items()
             )

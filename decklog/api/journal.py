@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from decklog.api.backend import Backend, Call, Target
-from decklog.api.secret import HANDLE_PREFIX
+from decklog.api.secret import HANDLE_PREFIX, refuse_handle_as_text
 from decklog.data.objects import Item, Key, Kind, Ref, digest
 from decklog.data.records import Failure, Op, Read, Verb, Write, pack_digests
 from decklog.data.redaction import MASK, map_secret_values
@@ -87,6 +87,7 @@ class Journal:
     ) -> bytes:
         recorded = body = _encode(data)
         if target.kind.is_secret:
+            refuse_handle_as_text(target.ref, data)
             recorded = _encode(map_secret_values(data, _masked))
         elif _HANDLE in body and _HANDLE in _encode([data.get("data"), data.get("spec")]):
             raise DecklogError(
