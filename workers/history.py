@@ -2,12 +2,11 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
 
 import msgspec
 
 from decklog.bus import Bus, BusError
-from decklog.bus.connection import RETRY_SECONDS
+from decklog.bus.connection import RETRY_SECONDS, persist
 from decklog.data.events import Position
 from decklog.data.records import HistoryEntry, Intent, Record
 
@@ -33,7 +32,7 @@ class HistoryWriter:
         self._room = asyncio.Event()
 
     async def open(self) -> None:
-        self.tail = (await self._bus.history.state()).tail
+        self.tail = (await persist(self._bus.history.state)).tail
 
     async def intend(self, intent: Intent) -> None:
         """Returns once JetStream has acknowledged it."""
@@ -96,5 +95,4 @@ class HistoryWriter:
         """Keeps an idle worker's watermark recent, so that its successor has little to read."""
         while True:
             await asyncio.sleep(_TAIL_SECONDS)
-            with suppress(BusError):
-                await self.open()
+            await self.open()

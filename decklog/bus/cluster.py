@@ -5,9 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-import tenacity
-
-from decklog.bus.connection import RETRY_SECONDS, BusError, Connection, NatsOptions, Rejected
+from decklog.bus.connection import Connection, NatsOptions, Rejected, persist
 from decklog.bus.stream import WRONG_LAST_SEQUENCE, Stream
 from decklog.data.events import Batch, Feed
 from decklog.data.members import Beat
@@ -56,15 +54,8 @@ class Bus:
         bus = cls(options, cluster, health or Health())
         try:
             await bus.connection.client()
-            async for attempt in tenacity.AsyncRetrying(
-                retry=tenacity.retry_if_exception_type(BusError),
-                stop=tenacity.stop_after_delay(_SET_UP_SECONDS),
-                wait=tenacity.wait_fixed(RETRY_SECONDS),
-                reraise=True,
-            ):
-                with attempt:
-                    for stream in (bus.events, bus.history, bus.leases, bus._identity):
-                        await stream.state()
+            for stream in (bus.events, bus.history, bus.leases, bus._identity):
+                await persist(stream.state, seconds=_SET_UP_SECONDS)
             yield bus
         finally:
             await bus.connection.close()
@@ -76,6 +67,9 @@ class Bus:
 
     async def pin(self, uid: str) -> None:
         """Tie these streams to a cluster, and refuse any other."""
+        await persist(lambda: self._pin(uid), seconds=_SET_UP_SECONDS)
+
+    async def _pin(self, uid: str) -> None:
         try:
             await self._identity.append("uid", uid, first=True)
         except Rejected as refusal:

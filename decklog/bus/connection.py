@@ -5,6 +5,7 @@ while disconnected, when a stale lease renewal must never arrive.
 """
 
 import asyncio
+import math
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -198,9 +199,16 @@ async def _close(client: Client) -> None:
             await client.close()
 
 
-async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try until NATS answers."""
-    retrying = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(BusError), wait=tenacity.wait_fixed(RETRY_SECONDS)
+async def persist(attempt: Callable[[], Awaitable[T]], *, seconds: float = math.inf) -> T:
+    """Try until NATS answers, or for so long."""
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(BusError),
+        wait=tenacity.wait_fixed(RETRY_SECONDS),
+        stop=tenacity.stop_after_delay(seconds),
+        reraise=True,
     )
-    return await retrying(attempt)
+    async def retried() -> T:
+        return await attempt()
+
+    return await retried()
