@@ -10,7 +10,6 @@ from contextlib import contextmanager
 
 import msgspec
 
-from decklog.api.backend import Backend
 from decklog.api.passes import Pass
 from decklog.api.watches import EVERY
 from decklog.bus.membership import Membership, Pool
@@ -26,7 +25,7 @@ from decklog.workers.live import LiveBackend, World
 from decklog.workers.loading import Hosted
 from decklog.workers.metrics import ControllerMetrics, WorkerMetrics
 from decklog.workers.queue import Queue
-from decklog.workers.shadow import ShadowBackend
+from decklog.workers.shadow import ShadowBackend, requeue_seconds
 from decklog.workers.triggers import triggers_for
 
 log = logging.getLogger("decklog.worker")
@@ -190,7 +189,7 @@ class Runner:
         self.queue.done(
             turn.key,
             failed=record is None or record.outcome not in _DONE,
-            again_seconds=record.requeue_after if record else None,
+            again_seconds=requeue_seconds(record) if record else None,
             partial=all(trigger.tag for trigger in triggers),
             rest_seconds=rest,
         )
@@ -202,7 +201,7 @@ class Runner:
 
     async def _run_pass(self, turn: _Turn, triggers: list[Trigger]) -> tuple[Record, float]:
         world, started = self._world, self._now()
-        backend: Backend = LiveBackend(world, self.controller, turn, self.hosted.secret_settings)
+        backend = LiveBackend(world, self.controller, turn, self.hosted.secret_settings)
         turn.current = current = Pass(
             self.controller,
             self.hosted.settings,

@@ -6,10 +6,27 @@ so a shadow worker needs no right to write. Observations do run.
 
 import time
 
-from decklog.api.backend import Backend
+from decklog.api.backend import Target
 from decklog.api.simulation import Simulation
+from decklog.data.records import Record, Write
+from decklog.workers.live import LiveBackend
+
+RECHECK_SECONDS = 60.0
 
 
 class ShadowBackend(Simulation):
-    def __init__(self, live: Backend) -> None:
+    def __init__(self, live: LiveBackend) -> None:
         super().__init__(live, time.time() - live.elapsed())
+        self._vault = live.vault
+
+    async def write(self, write: Write, target: Target, body: bytes) -> bytes:
+        if target.kind.is_secret:
+            self._vault.unseal(body, target)  # From here on its values are masked, as in a live pass.
+        return await super().write(write, target, body)
+
+
+def requeue_seconds(record: Record) -> float | None:
+    """When a pass's timer is due. After shadow writes, a prompt pass would only find the same work again."""
+    if record.shadow and record.writes and record.requeue_after is not None:
+        return max(record.requeue_after, RECHECK_SECONDS)
+    return record.requeue_after
