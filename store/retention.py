@@ -53,6 +53,12 @@ class Retention:
         return f"history is kept {age}, {size}"
 
 
+def size_on_disk(tx: Transaction) -> int:
+    """The bytes of the whole database, other clusters and free space included."""
+    pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    return int(tx.scalar(sa.text(pages if tx.is_sqlite else "SELECT pg_database_size(current_database())")))
+
+
 def size(tx: Transaction) -> int:
     """About how many bytes the cluster's rows take. Files do not shrink; they reuse what is freed."""
     total = 0
@@ -101,8 +107,7 @@ def _nth_oldest(tx: Transaction, n: int) -> float | None:
 
 def _size_cutoff(tx: Transaction, limit: int) -> float | None:
     # Measuring the whole database is free, and it usually settles the matter.
-    whole = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    if tx.scalar(sa.text(whole if tx.is_sqlite else "SELECT pg_database_size(current_database())")) <= limit:
+    if size_on_disk(tx) <= limit:
         return None
     if (used := size(tx)) <= limit:
         return None

@@ -1,0 +1,283 @@
+"""Measures the store: ingestion, size, query times and bulk reading.
+
+    python bench/store.py --reconciles 1000000 [--postgres]
+
+Each reconcile is small: a new custom object, one ConfigMap apply and one status patch, with their
+intents and three events. One in a hundred is of the same busy object. The bodies have the shape that
+kube-apiserver 1.34 gives them. CPU is this process's, so it leaves out the PostgreSQL server.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from decklog.bus import Bus, NatsOptions
+from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed, Position
+from decklog.data.objects import Item, Kind
+from decklog.data.records import (
+    HistoryEntry,
+    Intent,
+    Op,
+    Outcome,
+    Read,
+    Record,
+    Trigger,
+    TriggerType,
+    Verb,
+    Write,
+)
+from decklog.sandbox import NatsServer, PostgresServer
+from decklog.service.health import Health
+from decklog.store import events, history, ingest, objects, positions, records, retention, summary, why
+from decklog.store.database import Database, Transaction
+from decklog.store.history import HistoryFilter
+from decklog.store.recorder import run_recorder
+
+WIDGET = Kind("shop.example.org", "v1", "Widget", "widgets")
+CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
+PER_TRANSACTION = 1000
+START = time.time() - 86400
+
+encode = msgspec.json.encode
+generator = random.Random(0)
+
+
+def managed(manager: str, version: str, stamp: str, fields: Any, **more: str) -> dict[str, Any]:
+    entry = {"manager": manager, "operation": "Update", "apiVersion": version, "time": stamp}
+    return entry | more | {"fieldsType": "FieldsV1", "fieldsV1": fields}
+
+
+def reconcile(number: int, at: float) -> tuple[list[Item], list[HistoryEntry]]:
+    """The three versions that one reconcile involves, and what its worker publishes."""
+    name = "busy" if number % 100 == 0 else f"widget-{number}"
+    uid, child_uid = (str(uuid.UUID(int=generator.getrandbits(128), version=4)) for _ in range(2))
+    stamp, value = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)), f"value-{number}"
+    version = 1000 + 3 * number
+
+    def widget(version: int, *more: Any, **status: Any) -> Item:
+        owners = [
+            managed("kubectl-create", WIDGET.api_version, stamp, {"f:spec": {".": {}, "f:value": {}}}),
+            *more,
+        ]
+        metadata = {"creationTimestamp": stamp, "generation": 1, "managedFields": owners, "name": name}
+        metadata |= {"namespace": "bench", "resourceVersion": str(version), "uid": uid}
+        body = {
+            "apiVersion": WIDGET.api_version,
+            "kind": "Widget",
+            "metadata": metadata,
+            "spec": {"value": value},
+        }
+        return Item.of(encode(body | status, order="sorted"))
+
+    owned = {"f:status": {".": {}, "f:observedGeneration": {}}}
+    status = {"status": {"observedGeneration": 1}}
+    before = widget(version)
+    after = widget(
+        version + 2,
+        managed("decklog-widgets", WIDGET.api_version, stamp, owned, subresource="status"),
+        **status,
+    )
+    owner = {"apiVersion": WIDGET.api_version, "kind": "Widget", "name": name, "uid": uid}
+    links = {"ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]}
+    applied = {"f:data": {"f:value": {}}, "f:metadata": {"f:ownerReferences": {f'k:{{"uid":"{uid}"}}': {}}}}
+    identity = {"name": name, "namespace": "bench"}
+    served = (
+        identity | {"uid": child_uid, "resourceVersion": str(version + 1), "creationTimestamp": stamp} | links
+    )
+    served["managedFields"] = [managed("decklog-widgets", "v1", stamp, applied, operation="Apply")]
+    wish = {"kind": "ConfigMap", "apiVersion": "v1", "metadata": identity | links, "data": {"value": value}}
+    child = Item.of(encode(wish | {"metadata": served}))
+
+    primary, target = WIDGET.ref("bench", name), CONFIG_MAP.ref("bench", name)
+    patch = encode({"metadata": {"resourceVersion": str(version)}} | status)
+    writes = [
+        Write(0, Verb.APPLY, target, "", encode(wish), at + 0.001, "", child.digest, order=1),
+        Write(1, Verb.PATCH, primary, "status", patch, at + 0.007, before.digest, after.digest, order=2),
+    ]
+    id_, worker = f"{generator.getrandbits(80):020x}", "worker-7d9f8b6c5-x2x9k"
+    record = Record(
+        *(id_, "widgets", primary, worker, at, generator.random() / 50, Outcome.OK),
+        triggers=[Trigger(TriggerType.ADDED, at - 0.001, primary, before.digest)],
+        reads=[Read(Op.GET, primary, "", before.digest), Read(Op.GET, target)],
+        writes=writes,
+        source="widgets.py:widgets",
+        position=Position("decklog-0123456789ab", number),
+        objects={child.digest: child.body, after.digest: after.body},
+    )
+    intents = [Intent(id_, "widgets", primary, worker, msgspec.structs.replace(w, after="")) for w in writes]
+    return [before, child, after], [*intents, record]
+
+
+def batches(versions: list[list[Item]], at: float) -> list[Batch]:
+    kinds = [(WIDGET, ChangeType.ADDED), (CONFIG_MAP, ChangeType.ADDED), (WIDGET, ChangeType.MODIFIED)]
+    return [
+        Batch(Feed(kind), BatchType.EVENTS, at, [Change(type_, three[index]) for three in versions])
+        for index, (kind, type_) in enumerate(kinds)
+    ]
+
+
+def work(count: int) -> Iterator[tuple[list[Batch], list[HistoryEntry]]]:
+    """Groups of fifty reconciles, at a hundred a second."""
+    for first in range(0, count, 50):
+        made = [reconcile(number, START + number / 100) for number in range(first, min(first + 50, count))]
+        yield (
+            batches([three for three, _ in made], START + (first + 50) / 100),
+            [e for _, some in made for e in some],
+        )
+
+
+def fill(database: Database, count: int) -> dict[str, float]:
+    spent = dict.fromkeys(("events_cpu", "events_wall", "records_cpu", "records_wall"), 0.0)
+
+    @contextlib.contextmanager
+    def timed(what: str) -> Iterator[None]:
+        cpu, wall = time.process_time(), time.perf_counter()
+        yield
+        spent[f"{what}_cpu"] += time.process_time() - cpu
+        spent[f"{what}_wall"] += time.perf_counter() - wall
+
+    groups, position = work(count), Position()
+    while some := [group for _, group in zip(range(PER_TRANSACTION // 50), groups, strict=False)]:
+        numbered = list(enumerate((batch for three, _ in some for batch in three), position.sequence + 1))
+        entries, to = [entry for _, group in some for entry in group], Position("bench", numbered[-1][0])
+        with timed("events"):
+            ingest.store_events(database, position, to, numbered)
+        with timed("records"):
+            ingest.store_history(database, position, to, entries)
+        position = to
+    return {
+        "events_per_second": 3 * count / spent["events_wall"],
+        "events_per_cpu_second": 3 * count / spent["events_cpu"],
+        "records_per_second": count / spent["records_wall"],
+        "cpu_us_per_record": spent["records_cpu"] / count * 1e6,
+    }
+
+
+def milliseconds(call: Callable[[], object]) -> float:
+    took = []
+    for _ in range(5):
+        start = time.perf_counter()
+        call()
+        took.append(time.perf_counter() - start)
+    return statistics.median(took) * 1000
+
+
+def query_times(database: Database, url: str, count: int) -> dict[str, float]:
+    name, now = f"widget-{count // 2 + 1}", time.time()
+    queries: dict[str, Callable[[Transaction], object]] = {
+        "history": lambda tx: history.page(tx, HistoryFilter()),
+        "object_history": lambda tx: history.page(
+            tx, HistoryFilter(primary=objects.parse(tx, f"widget/{name}"))
+        ),
+        "busy_object_history": lambda tx: history.page(
+            tx, HistoryFilter(primary=objects.parse(tx, "widget/busy"))
+        ),
+        "kind_history": lambda tx: history.page(tx, HistoryFilter(primary=objects.parse(tx, "widgets"))),
+        "wrote": lambda tx: history.page(tx, HistoryFilter(wrote=objects.parse(tx, f"configmap/{name}"))),
+        "failures": lambda tx: history.page(tx, HistoryFilter(outcomes=history.FAILURES)),
+        "tail": lambda tx: history.tail(tx, HistoryFilter(), history.last_serial(tx) - 10),
+        "events": lambda tx: events.page(tx, events.EventFilter()),
+        "object_events": lambda tx: events.page(
+            tx, events.EventFilter(object=objects.parse(tx, "widget/busy"))
+        ),
+        "show": lambda tx: records.load(tx, history.page(tx, HistoryFilter(), limit=1).items[0].id[:12]),
+        "why": lambda tx: why.explain(tx, objects.find(tx, f"configmap/{name}")),
+        "why_busy": lambda tx: why.explain(tx, objects.find(tx, "configmap/busy"), field="data.value"),
+        "activity": lambda tx: summary.activity(tx, START, now, minutes=10),
+        "failing": lambda tx: summary.failing(tx, HistoryFilter()),
+        "hot_loops": lambda tx: summary.hot_loops(tx, HistoryFilter()),
+    }
+
+    def ask(query: Callable[[Transaction], object]) -> None:
+        with database.read() as tx:
+            query(tx)
+
+    def command(*arguments: str) -> None:
+        program, environment = (
+            Path(sys.executable).with_name("decklog"),
+            os.environ | {"DECKLOG_DATABASE_URL": url},
+        )
+        subprocess.run([program, *arguments], env=environment, check=True, capture_output=True)
+
+    return {
+        f"{label}_ms": milliseconds(lambda query=query: ask(query)) for label, query in queries.items()
+    } | {
+        "history_command_ms": milliseconds(lambda: command("history", f"widget/{name}")),
+        "why_command_ms": milliseconds(lambda: command("why", f"configmap/{name}")),
+    }
+
+
+def sizes(database: Database, count: int) -> dict[str, float]:
+    with database.read() as tx:
+        return {
+            "bytes_per_reconcile": retention.size_on_disk(tx) / count,
+            "estimated_bytes_per_reconcile": retention.size(tx) / count,
+        }
+
+
+def bulk_reading(database: Database) -> dict[str, float]:
+    cpu, wall = time.process_time(), time.perf_counter()
+    count = sum(1 for _ in records.stream(database, HistoryFilter()))
+    return {
+        "loaded_per_second": count / (time.perf_counter() - wall),
+        "loaded_per_cpu_second": count / (time.process_time() - cpu),
+    }
+
+
+async def recorder_alone(url: str, nats_url: str, count: int) -> dict[str, float]:
+    """The whole recorder, on a backlog of events in NATS."""
+    async with Bus.open(NatsOptions(nats_url), "recorder") as bus:
+        for three, _ in work(count):
+            for batch in three:
+                await bus.events.append("bench", batch)
+        end = (await bus.events.state()).tail
+        cpu, wall = time.process_time(), time.perf_counter()
+        task = asyncio.create_task(run_recorder(bus, url, retention.Retention(), Health()))
+        with Database.open(url, "recorder") as database:
+            stored = None
+            while stored != end and not task.done():
+                await asyncio.sleep(0.05)
+                with database.read() as tx:
+                    stored = positions.stored(tx, positions.Stream.EVENTS)
+        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+    return {"recorder_events_per_second": 3 * count / wall, "recorder_events_per_cpu_second": 3 * count / cpu}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--reconciles", type=int, default=100_000)
+    parser.add_argument("--postgres", action="store_true")
+    arguments = parser.parse_args()
+    count = arguments.reconciles
+    with contextlib.ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        url = f"sqlite:///{directory / 'history.db'}"
+        if arguments.postgres:
+            url = stack.enter_context(PostgresServer(directory / "postgres")).create_database()
+        database = stack.enter_context(Database.open(url))
+        figures = fill(database, count) | sizes(database, count)
+        figures |= query_times(database, url, count) | bulk_reading(database)
+        nats = stack.enter_context(NatsServer(directory / "nats"))
+        figures |= asyncio.run(recorder_alone(url, nats.url, min(count, 20_000)))
+    print(json.dumps({name: round(figure, 1) for name, figure in figures.items()}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
