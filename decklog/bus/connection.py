@@ -7,8 +7,8 @@ while disconnected, when a stale lease renewal must never arrive.
 import asyncio
 import math
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -95,6 +95,19 @@ class _Reply(msgspec.Struct):
 _reply = msgspec.json.Decoder(_Reply).decode
 
 
+@contextmanager
+def keeping_cancellation() -> Iterator[None]:
+    """nats-py swallows one that comes while it flushes or closes, or together with an answer."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 class Connection:
     def __init__(self, options: NatsOptions) -> None:
         self.options = options
@@ -111,8 +124,9 @@ class Connection:
             return self._client
         async with self._opening:
             if self._client is None or not self._client.is_connected:
-                await self.close()
-                self._client = await self._open_any()
+                with keeping_cancellation():
+                    await self.close()
+                    self._client = await self._open_any()
             return self._client
 
     async def close(self) -> None:
@@ -130,7 +144,8 @@ class Connection:
         """Ask JetStream, and return its JSON answer."""
         client = await self.client()
         try:
-            answer = (await client.request(subject, payload, timeout, headers=headers)).data
+            with keeping_cancellation():
+                answer = (await client.request(subject, payload, timeout, headers=headers)).data
         except nats.errors.NoRespondersError:
             raise NoResponder(f"JetStream at {self} does not answer: check that it is enabled") from None
         except (nats.errors.Error, OSError) as error:

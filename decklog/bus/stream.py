@@ -19,7 +19,14 @@ import nats.errors
 import zstandard
 from nats.aio.msg import Msg
 
-from decklog.bus.connection import RETRY_SECONDS, BusError, Connection, NoResponder, Rejected
+from decklog.bus.connection import (
+    RETRY_SECONDS,
+    BusError,
+    Connection,
+    NoResponder,
+    Rejected,
+    keeping_cancellation,
+)
 from decklog.data.events import Position
 from decklog.service.health import Health
 
@@ -226,11 +233,15 @@ class Stream(Generic[T]):
         client = await self._connection.client()
         inbox = client.new_inbox()
         arrived: asyncio.Queue[Msg] = asyncio.Queue()
-        subscription = await client.subscribe(inbox, cb=arrived.put)
+        with keeping_cancellation():
+            subscription = await client.subscribe(inbox, cb=arrived.put)
         ask = msgspec.json.encode({"batch": _PULL, "expires": int(_PULL_SECONDS * _NANOSECONDS)})
         try:
             while True:
-                await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer}", ask, reply=inbox)
+                with keeping_cancellation():
+                    await client.publish(
+                        f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer}", ask, reply=inbox
+                    )
                 for _ in range(_PULL):
                     if arrived.empty():
                         try:
@@ -249,7 +260,7 @@ class Stream(Generic[T]):
                     else:
                         raise BusError(f"the consumer of {self.name} was lost")
         finally:
-            with suppress(nats.errors.Error, OSError):
+            with keeping_cancellation(), suppress(nats.errors.Error, OSError):
                 await subscription.unsubscribe()
                 await client.publish(f"$JS.API.CONSUMER.DELETE.{self.name}.{consumer}")
 
