@@ -67,8 +67,8 @@ def _install_crds(cluster: "Cluster") -> None:
     from decklog.manifests import crd, is_custom
 
     for controller in map(load_controller, CONTROLLERS):
-        needed = [kind for kind, optional in controller.cached.items() if is_custom(kind) and not optional]
-        cluster.install(*(crd(controller.models[kind], strict=False) for kind in needed))
+        models = [model for kind, model in controller.models.items() if is_custom(kind)]
+        cluster.install(*(crd(model, strict=False) for model in models))
 
 
 class _Tour:
