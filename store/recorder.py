@@ -18,6 +18,7 @@ from prometheus_client import Counter, Gauge
 
 from decklog import bus as nats
 from decklog.bus import Bus, BusError, Delivery
+from decklog.bus.membership import Membership
 from decklog.data.events import Batch, Position
 from decklog.data.records import Record
 from decklog.errors import DecklogError
@@ -58,7 +59,7 @@ async def run_recorder(bus: Bus, database_url: str, retention: Retention, health
     try:
         await recorder.sql(recorder.database.prepare)
         log.info("recording to %s; %s", recorder.database, retention)
-        await _until_one_ends(recorder.run())
+        await _until_one_ends(recorder.run(), recorder.membership.run())
     except asyncio.CancelledError:
         with suppress(DecklogError):
             await _until_one_ends(recorder.follow(drain=True), asyncio.sleep(DRAIN_SECONDS))
@@ -129,9 +130,18 @@ class _Recorder:
         self._thread = ThreadPoolExecutor(1, "decklog-recorder")
         self._marks = {stream: trimming.Marks() for stream in Stream}
         self._trimmable = dict.fromkeys(Stream, Position())
+        self.membership = Membership(bus, "recorder", self._describe)
+        self._lost_before: Position | None = None
         self._pinned = False
         self._repeated_until = 0.0
         self._next_prune = time.monotonic() + min(PRUNE_SECONDS, 10)
+
+    def _describe(self) -> dict[str, Any]:
+        """Workers still cache what a gap swallowed, and their records name it. Only a listing brings it."""
+        if self._lost_before is None:
+            return {}
+        feeds = {feed for beat in self.membership.alive() for feed in beat.feeds}
+        return {"relist": [(feed, self._lost_before) for feed in feeds]}
 
     async def sql(self, call: Callable[..., _T], *arguments: Any) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
@@ -262,6 +272,9 @@ class _Recorder:
         await self.sql(ingest.skip, self.database, inbox.name, inbox.stored, to, delivery.gap)
         log.warning("history has a gap in %s: %s", inbox.name.name, delivery.gap)
         _GAPS.labels(inbox.name).inc()
+        if inbox.name is Stream.EVENTS:
+            self._lost_before = to
+            self.membership.announce()
         inbox.stored = to
 
     async def _trim(self, *inboxes: _Inbox) -> None:
