@@ -89,9 +89,9 @@ async def _full_pass(ctx: Ctx, tenant: Tenant, problems: Problems) -> None:
     if tenant.terminating:
         await _dismantle(ctx, tenant, members, problems)
         if not members and not (problems.failures or problems.race):
-            tenant = await ctx.remove_finalizer(tenant, FINALIZER)
-            if not tenant.metadata.finalizers or tenant.metadata.finalizers == [FINALIZER]:
-                return
+            await ctx.remove_finalizer(tenant, FINALIZER)
+            if set(tenant.metadata.finalizers) <= {FINALIZER}:
+                return  # It is gone.
     else:
         with problems.step("the Tenant's label and finalizer"):
             await _mark(ctx, tenant, bool(members))

@@ -1,0 +1,223 @@
+"""The Tenant itself, its status and its members' metadata."""
+
+from datetime import timedelta
+
+from tests.controllers.capsule_tenant.tenants import (
+    FINALIZER,
+    INVALID_SELECTOR,
+    Tenant,
+    conditions,
+    core,
+    user,
+)
+
+READY = ("True", "Succeeded", "reconciled")
+ACTIVE = ("False", "Active", "not cordoned")
+
+
+def metadata(rig, namespace):
+    return rig.get("namespaces", namespace)["metadata"]
+
+
+def test_c3_the_finalizer_is_held_only_for_members_or_rule_quotas(rig):
+    tenant = Tenant(rig, "c3", {"permissions": {"allowOwnerPromotion": False}})
+    spec = tenant.get()["spec"]
+    rig.settle()
+    assert tenant.get()["metadata"]["labels"] == {"kubernetes.io/metadata.name": "c3"}
+    assert "finalizers" not in tenant.get()["metadata"]
+    member = tenant.join("a")
+    rig.settle()
+    assert tenant.get()["metadata"]["finalizers"] == [FINALIZER]
+    rig.patch("namespaces", member, {"metadata": {"ownerReferences": None}})
+    rig.settle()
+    assert not tenant.get()["metadata"].get("finalizers")
+    assert (tenant.get()["spec"], tenant.get()["metadata"]["generation"]) == (spec, 1)
+    tenant.edit(rules=[{"quota": [{"name": "q", "hard": {"pods": "1"}}]}])
+    assert tenant.get()["metadata"]["finalizers"] == [FINALIZER]
+
+
+def test_c4_status_of_an_empty_and_a_populated_tenant(rig):
+    tenant = Tenant(rig, "c4", {})
+    rig.settle()
+    assert [tenant.status[key] for key in ("state", "size", "observedGeneration")] == ["Active", 0, 1]
+    tenant.join("b")
+    rig.settle()
+    tenant.join("a")
+    tenant.edit(cordoned=True)
+    assert [tenant.status[key] for key in ("state", "size", "observedGeneration")] == ["Cordoned", 2, 2]
+    assert tenant.status["namespaces"] == ["c4-a", "c4-b"]
+
+
+def test_c5_conditions(rig):
+    tenant = Tenant(rig, "c5", {})
+    rig.settle()
+    assert conditions(tenant.status) == {"Ready": READY, "Cordoned": ACTIVE}
+    tenant.edit(cordoned=True)
+    assert conditions(tenant.status) == {
+        "Ready": READY,
+        "Cordoned": ("True", "Cordoned", "Tenant is cordoned"),
+    }
+    assert not any("observedGeneration" in each for each in tenant.status["conditions"])
+
+
+def test_c6_every_failure_is_reported_and_stops_nothing_else(rig):
+    spec = {
+        "owners": [{"kind": "ServiceAccount", "name": "robot"}, user("alice", "admin")],
+        "limitRanges": {"items": [{"limits": [{"type": "Container", "min": {"cpu": 2}, "max": {"cpu": 1}}]}]},
+        "networkPolicies": {"items": [{"podSelector": {}}]},
+        "storageClasses": {"allowed": ["a"], "allowedRegex": "("},
+        "permissions": {"matchOwners": [INVALID_SELECTOR]},
+    }
+    tenant, other = Tenant(rig, "c6", spec), Tenant(rig, "c6-other", {})
+    member = tenant.join("a")
+    rig.settle()
+    status, reason, message = tenant.ready
+    assert (status, reason, other.ready) == ("False", "Failed", READY)
+    for cause in ("'robot' is malformed", "LimitRange", "storage classes", "matchOwners"):
+        assert cause in message
+    assert tenant.grants(member) == [("admin", "alice")]
+    assert tenant.item("networkpolicies", member)
+
+    since = rig.mark()
+    rig.advance(timedelta(minutes=6))
+    rig.wait(lambda: any(each.triggers[0].type == "retry" for each in rig.records("c6", since=since)))
+    assert not rig.writes("c6", since=since, kind="tenants")
+    tenant.edit(owners=None, limitRanges=None, storageClasses=None, permissions=None)
+    assert tenant.ready == READY
+
+
+def test_c7_an_owner_reference_makes_a_member_and_a_label_does_not(rig):
+    tenant = Tenant(rig, "c7", {})
+    plain = tenant.join("plain")
+    rig.create(core("Namespace", "c7-ruled", "", ownerReferences=[tenant.reference | {"controller": True}]))
+    rig.create(core("Namespace", "c7-labelled", "", labels={"capsule.clastix.io/tenant": "c7"}))
+    rig.settle()
+    assert tenant.status["namespaces"] == [plain, "c7-ruled"]
+
+
+def test_c7_two_tenants_of_one_namespace_do_not_fight(rig):
+    first, second = (Tenant(rig, f"c7-{name}", {"owners": [user(name, "view")]}) for name in ("one", "two"))
+    rig.create(core("Namespace", "c7-both", "", ownerReferences=[first.reference, second.reference]))
+    rig.settle()
+    assert first.ready == READY
+    assert "also belongs to Tenant c7-one" in second.ready[2]
+    assert first.grants("c7-both") == [("view", "one")]
+    rig.patch("namespaces", "c7-both", {"metadata": {"ownerReferences": [second.reference]}})
+    second.wait_ready(1)
+    rig.settle()
+    assert second.grants("c7-both") == [("view", "two")]
+
+
+def test_c8_a_failed_member_gets_no_children_and_loses_revoked_ones(rig):
+    tenant = Tenant(rig, "c8", {"owners": [user("old", "admin")]})
+    good, bad = (
+        tenant.join("good", labels={"x": "y", "projectcapsule.dev/cordoned": "true"}),
+        tenant.join("bad"),
+    )
+    rig.settle()
+    assert tenant.space(good)["uid"] == metadata(rig, good)["uid"]
+    assert conditions(tenant.space(good))["Cordoned"] == ("True", "Cordoned", "namespace is cordoned")
+    assert conditions(tenant.space(bad)) == {"Ready": READY, "Cordoned": ACTIVE}
+
+    enforce = {"workloads": {"schedulers": [{"exact": ["{{ .namespace.metadata.labels.x }}"]}]}}
+    tenant.edit(owners=[user("new", "admin")], rules=[{"enforce": enforce}])
+    status, reason, message = conditions(tenant.space(bad))["Ready"]
+    assert (status, reason) == ("False", "Failed")
+    assert message.startswith("Failed to reconcile: ")
+    assert f"namespace {bad}" in tenant.ready[2]
+    assert (tenant.grants(good), tenant.grants(bad)) == ([("admin", "new")], [])
+    tenant.edit(rules=None)
+
+
+def test_c10_only_recorded_keys_are_removed(rig):
+    extra = {"labels": {"a": "1", "b": "1"}, "annotations": {"note": "1"}}
+    tenant = Tenant(rig, "c10", {"namespaceOptions": {"additionalMetadata": extra}})
+    member = tenant.join("a", labels={"own": "1", "capsule.clastix.io/tenant": "x"}, annotations={"own": "1"})
+    forced = {"capsule.clastix.io/tenant": "c10", "kubernetes.io/metadata.name": member}
+    rig.settle()
+    assert tenant.space(member)["metadata"] == extra
+    tenant.edit(namespaceOptions={"additionalMetadata": {"labels": {"b": None}, "annotations": None}})
+    assert metadata(rig, member)["labels"] == forced | {"a": "1", "own": "1"}
+    assert metadata(rig, member)["annotations"] == {"own": "1"}
+
+    tenant.edit(namespaceOptions={"managedMetadataOnly": True, "additionalMetadata": {"labels": {"c": "1"}}})
+    assert metadata(rig, member)["labels"] == forced | {"a": "1", "c": "1"}
+    assert "annotations" not in metadata(rig, member)
+    assert tenant.space(member)["metadata"] == {"labels": {"a": "1"}}
+
+
+def test_c10_quick_edits_leave_no_key_behind(rig):
+    tenant = Tenant(rig, "c10-quick", {})
+    members = [tenant.join(suffix) for suffix in "abcd"]
+    for number in range(15):
+        labels = {f"key-{number - 1}": None, f"key-{number}": "1"}
+        rig.patch(
+            "tenants", tenant.name, {"spec": {"namespaceOptions": {"additionalMetadata": {"labels": labels}}}}
+        )
+    rig.settle()
+    for member in members:
+        assert [key for key in metadata(rig, member)["labels"] if key.startswith("key-")] == ["key-14"]
+
+
+def test_c11_a_namespace_that_leaves_loses_its_children_and_keeps_its_metadata(rig):
+    spec = {
+        "owners": [user("alice", "admin")],
+        "limitRanges": {"items": [{"limits": [{"type": "Pod", "max": {"cpu": "1"}}]}]},
+        "networkPolicies": {"items": [{"podSelector": {}}]},
+        "resourceQuotas": {"items": [{"hard": {"pods": "1"}}]},
+        "nodeSelector": {"pool": "a"},
+    }
+    tenant = Tenant(rig, "c11", spec)
+    stays, leaves = tenant.join("stays"), tenant.join("leaves")
+    rig.settle()
+    before = rig.patch("namespaces", leaves, {"metadata": {"ownerReferences": None}})["metadata"]
+    rig.settle()
+    assert [space["name"] for space in tenant.status["spaces"]] == tenant.status["namespaces"] == [stays]
+    assert (len(tenant.children(stays)), tenant.children(leaves)) == (5, [])
+    assert metadata(rig, leaves) == before
+
+
+def test_c28_gauges_follow_their_subjects(rig):
+    quotas = {"items": [{"hard": {"requests.cpu": "1500m"}}]}
+    tenant = Tenant(rig, "c28", {"namespaceOptions": {"quota": 5}, "resourceQuotas": quotas})
+    member = tenant.join("a")
+    rig.settle()
+
+    def gauge(name, **labels):
+        return rig.metric(f"capsule_tenant_{name}", tenant="c28", **labels)
+
+    assert gauge("namespace_count") == gauge("namespace_relationship", target_namespace=member) == 1
+    for name, value in (("Ready", 1), ("Cordoned", 0)):
+        assert gauge("condition", condition=name) == value
+        assert gauge("namespace_condition", target_namespace=member, condition=name) == value
+    for resource, index, values in (("namespaces", "", [1, 5]), ("requests.cpu", "0", [0, 1.5])):
+        labels = {"resource": resource, "resourcequotaindex": index}
+        assert [gauge("resource_usage", **labels), gauge("resource_limit", **labels)] == values
+
+    rig.patch("namespaces", member, {"metadata": {"ownerReferences": None}})
+    tenant.edit(resourceQuotas=None)
+    assert member not in rig.metrics()
+    assert gauge("resource_limit", resource="requests.cpu", resourcequotaindex="0") is None
+    rig.delete("tenants", "c28")
+    rig.settle()
+    assert 'tenant="c28"' not in rig.metrics()
+    assert not rig.writes(kind="events")
+
+
+def test_c1_a_large_tenant_gathers_arrivals_into_few_passes(rig):
+    tenant = Tenant(rig, "large", {})
+    for number in range(33):
+        tenant.join(number)
+    tenant.wait_ready(33)
+    rig.settle()
+    since = rig.mark()
+    tenant.join("late")
+    tenant.wait_ready(34)
+    rig.settle()
+    arrival = next(each for each in rig.records("large", since=since) if each.triggers[0].tag == "member")
+    assert (len(arrival.reads), arrival.writes) == (1, [])
+    assert sorted(each.ref.kind for each in rig.writes("large", since=since)) == [
+        "Namespace",
+        "RuleStatus",
+        "Tenant",
+    ]
