@@ -5,6 +5,10 @@ class DecklogError(Exception):
     """The root of all errors. The message is one line that names the cause and the next step."""
 
 
+class AlreadyReported(DecklogError):
+    """A child process has failed, and has printed why."""
+
+
 class ApiError(DecklogError):
     """An API server refused a request. `code` is the HTTP status, or 0 when no answer came."""
 

@@ -133,8 +133,8 @@ class FeedWatcher:
             self._asked.clear()
             self._state = (cause,)
 
-    async def _page(self, token: str, limit: int = _PAGE_SIZE) -> Page:
-        params = [("limit", str(limit)), *([("continue", token)] if token else [])]
+    async def _page(self, token: str, limit: int = 0) -> Page:
+        params = [("limit", str(limit or _PAGE_SIZE)), *([("continue", token)] if token else [])]
         return parse_page(await self._kube.request("GET", self._path, params))
 
     async def _list(self) -> bool:

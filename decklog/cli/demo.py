@@ -15,7 +15,7 @@ import msgspec
 
 from decklog.cli.options import home
 from decklog.cli.sandbox import exports, until_interrupted, wait_while_running
-from decklog.errors import ApiError, DecklogError
+from decklog.errors import AlreadyReported, ApiError
 from decklog.sandbox import ControlPlane, Process, free_port
 from decklog.sandbox.files import claim
 from decklog.workers.loading import load_controller
@@ -171,4 +171,4 @@ class _Tour:
     def _show(self, *arguments: str) -> None:
         _step(f"$ decklog {shlex.join(arguments)}")
         if subprocess.run([*_DECKLOG, *arguments], env=self._environment, check=False).returncode:
-            raise DecklogError(f"`decklog {arguments[0]}` failed, for the reason above")
+            raise AlreadyReported

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from decklog.errors import DecklogError
+from decklog.errors import AlreadyReported, DecklogError
 
 COMMANDS = {
     "demo": "decklog.cli.demo:demo",
@@ -21,6 +21,8 @@ COMMANDS = {
     "why": "decklog.cli.audit_objects:why",
     "get": "decklog.cli.audit_objects:get",
     "diff": "decklog.cli.audit_objects:diff",
+    "replay": "decklog.cli.replay:replay",
+    "export": "decklog.cli.replay:export",
     "quota": "decklog.cli.audit_quota:quota",
     "db": "decklog.cli.db:db",
     "status": "decklog.cli.status:status",
@@ -49,6 +51,8 @@ def main() -> None:
     """Exit status 1 is left to commands whose answer is no, such as a replay that differs."""
     try:
         decklog(prog_name="decklog")
+    except AlreadyReported:
+        sys.exit(2)
     except DecklogError as error:
         click.echo(f"decklog: {str(error).translate(_ESCAPES)}", err=True)
         sys.exit(2)

@@ -24,7 +24,7 @@ from decklog.cli.parts import (
     kind_option,
     shadow_option,
 )
-from decklog.errors import DecklogError
+from decklog.errors import AlreadyReported
 from decklog.sandbox import NatsServer, Process
 from decklog.sandbox.files import write_private
 
@@ -119,7 +119,7 @@ async def _supervise(recorder: Process) -> None:
     while True:
         await asyncio.sleep(0.2)
         if recorder.returncode == 2:
-            raise DecklogError("the recorder cannot run, for the reason above")
+            raise AlreadyReported
         if not recorder.running:
             log.error("the recorder exited with status %s, and is started again", recorder.returncode)
             await asyncio.sleep(1)
