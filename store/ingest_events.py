@@ -103,6 +103,8 @@ class EventWriter:
                 self._add(feed, position, batch, type_, item)
         for old in known.values():
             self._add(feed, position, batch, ChangeType.DELETED, _last_state(old))
+        if self._rows:  # The watch had not shown these, and each may stand for several changes.
+            gaps.open_in_feed(tx, feed, "objects changed while the kind was being listed again")
         tx.connection.execute(listing_pages.delete().filter_by(feed=feed))
         self._update(
             feed,
