@@ -171,6 +171,12 @@ class Connection:
         async def note(error: Exception) -> None:
             errors[:] = [error]
 
+        async def fail_requests() -> None:
+            # nats-py lets them time out, and by then a lease is all but lost.
+            for answer in list(client._resp_map.values()):
+                if not answer.done():
+                    answer.set_exception(nats.errors.ConnectionClosedError())
+
         credentials = self.options.credentials_file
         tls = self._tls(server)
         try:
@@ -186,6 +192,7 @@ class Connection:
                     ping_interval=1,
                     max_outstanding_pings=2,
                     error_cb=note,
+                    closed_cb=fail_requests,
                     tls=tls,
                     user_credentials=str(credentials) if credentials else None,
                     **server.login,
