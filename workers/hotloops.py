@@ -1,5 +1,6 @@
-"""Notices a key that keeps sending the same write, because something keeps undoing it."""
+"""Slows down a key that keeps sending the same write, or that keeps costing its worker the lease."""
 
+import random
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -7,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from cachetools import TTLCache
 
-from decklog.data.objects import Ref
+from decklog.data.objects import Key, Ref
 from decklog.data.records import Record, Verb, Write
 
 REPEATS = 10
@@ -69,6 +71,25 @@ class HotLoops:
         return (
             f"{fields} of {write.ref} was rewritten {count} times in a row: {self._manager} against {others}"
         )
+
+
+class Stalls:
+    """A pass that blocks the event loop ends its worker's lease, and would again as soon as it is back."""
+
+    def __init__(self) -> None:
+        self._counts = TTLCache[Key, int](_TRACKED_LIMIT, ttl=20 * LONGEST_REST_SECONDS)
+
+    def judge(self, key: Key, *, outlived_lease: bool) -> tuple[float, str]:
+        """How long the key must rest after this pass, and why."""
+        count = self._counts.pop(key, 0) + 1
+        if not outlived_lease:
+            return 0.0, ""
+        self._counts[key] = count
+        if count == 1:  # As after any outage.
+            return 0.0, ""
+        # Passes that only ran beside it are counted too, and the jitter sets them apart.
+        seconds = min(CALM_SECONDS * (count - 1), LONGEST_REST_SECONDS) * random.uniform(1, 2)
+        return seconds, f"the lease ran out during {count} passes in a row: does the reconciler block?"
 
 
 def _changed(before: Any, after: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

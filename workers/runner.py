@@ -20,7 +20,7 @@ from decklog.data.records import Outcome, Record, Trigger, TriggerType
 from decklog.errors import ApiError
 from decklog.workers.following import Follower
 from decklog.workers.history import BUFFER_BYTES
-from decklog.workers.hotloops import HotLoops
+from decklog.workers.hotloops import HotLoops, Stalls
 from decklog.workers.live import LiveBackend, World
 from decklog.workers.loading import Hosted
 from decklog.workers.metrics import ControllerMetrics, WorkerMetrics
@@ -119,6 +119,7 @@ class Runner:
         self._echoes: OrderedDict[str, Key] = OrderedDict()
         self._for_every: dict[str, Trigger] = {}
         self._hot_loops = HotLoops(controller.field_manager)
+        self._stalls = Stalls()
         self._outcomes = {outcome: metrics.reconciles.labels(controller.name, outcome) for outcome in Outcome}
         self._duration = metrics.duration.labels(controller.name)
         self._wait = metrics.wait.labels(controller.name)
@@ -212,8 +213,8 @@ class Runner:
             started=started,
         )
         record = await current.run(worker=world.worker, shadow=self._shadow)
-        rest, report = 0.0, ""
-        if record.writes and not self._shadow:
+        rest, report = self._stalls.judge(turn.key, outlived_lease=not turn.leased())
+        if record.writes and not (rest or self._shadow):
             rest, report = self._hot_loops.judge(record, current.journal.cached | record.objects)
         record = msgspec.structs.replace(record, position=self._follower.position, throttled=report)
         world.history.record(record)
