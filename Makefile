@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: bench demo test lint format install
+.PHONY: bench chaos demo test lint format install
 
 demo: $(INSTALLED)
 	$(BIN)/decklog demo
@@ -15,6 +15,10 @@ test: $(INSTALLED)
 # A quick look: make bench ONLY=widgets WHO=decklog,kopf SCALE=0.1 REPEATS=1
 bench: $(INSTALLED)-bench
 	$(BIN)/python -m bench --only '$(ONLY)' --who '$(WHO)' $(if $(SCALE),--scale $(SCALE)) $(if $(REPEATS),--repeats $(REPEATS)) $(ARGS)
+
+# make chaos SEEDS=50, or a soak: make chaos MINUTES=20. For the rest: python -m tests.chaos --help
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(if $(MINUTES),soak --minutes $(MINUTES),seeds $(if $(SEEDS),--count $(SEEDS))) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

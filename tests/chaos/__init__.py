@@ -1,0 +1,1 @@
+"""A scaled deployment under seeded faults, judged from outside. `make chaos` runs it."""

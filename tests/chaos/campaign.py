@@ -1,0 +1,69 @@
+"""One seed: rounds of faults under steady edits, then a verdict.
+
+A seed fixes which faults strike, on which part and for how long. It cannot fix how processes interleave.
+"""
+
+import random
+import secrets
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tests.chaos.edits import Editor
+from tests.chaos.faults import FAULTS, Fault, Scene
+from tests.chaos.oracle import Oracle, Violation
+
+ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    violations: list[Violation]
+    counts: Counter
+    seconds: float
+
+
+def plan(seed, faults=None) -> list[list[Fault]]:
+    """Rounds of up to two faults at a time. Consecutive seeds deal from one deck, so all get their turn."""
+    faults = faults or list(FAULTS.values())
+    hand = 2 * ROUNDS
+    hands = -(-len(faults) // hand)
+    deck = random.Random(seed // hands).sample(faults, len(faults))
+    dealt = (deck * hand)[seed % hands * hand :][:hand]
+    rounds = []
+    for fault in dealt:
+        if open_round := next((r for r in rounds if len(r) == 1 and r[0].layer != fault.layer), None):
+            open_round.append(fault)
+        else:
+            rounds.append([fault])
+    return rounds
+
+
+def describe(rounds):
+    return ",".join("+".join(fault.name for fault in together) for together in rounds)
+
+
+def parse(text):
+    """The reverse of `describe`."""
+    return [[FAULTS[name.strip()] for name in together.split("+")] for together in text.split(",")]
+
+
+def run_seed(site, seed, rounds, *, patience_seconds=40, sql_outage_seconds=4):
+    began = time.monotonic()
+    editor = Editor(site.cluster, f"seed-{seed}-{secrets.token_hex(2)}", seed)
+    oracle = Oracle(site, editor, patience_seconds=patience_seconds)
+    faults = [fault for together in rounds for fault in together]
+    oracle.loses_records = any(fault.loses_records for fault in faults)
+    oracle.etcd_restored = FAULTS["etcd-restored"] in faults
+    dice = random.Random(seed)
+    with editor, ThreadPoolExecutor() as threads:
+        for together in rounds:
+            scenes = [Scene(site, editor, random.Random(dice.random()), sql_outage_seconds) for _ in together]
+            list(threads.map(lambda fault, scene: fault.strike(scene), together, scenes))
+            time.sleep(dice.uniform(0.5, 1.5))
+            site.supervise()
+            site.staff()
+    violations = oracle.judge()
+    editor.clear()
+    return Verdict(violations, oracle.counts, time.monotonic() - began)

@@ -1,0 +1,235 @@
+"""Judges a run by the API server's audit log and final state, against what reached the database."""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+import sqlalchemy as sa
+
+from decklog.bus.membership import LEASE_SECONDS
+from decklog.data.records import Outcome, Verb
+from decklog.errors import ApiError
+from decklog.kinds import ConfigMap
+from decklog.store import gaps, records, schema
+from decklog.store.errors import DatabaseUnavailable
+from decklog.store.history import HistoryFilter
+from decklog.store.positions import Stream
+from decklog.testing import wait
+from tests.chaos.parcels import TICKET, Parcel, Role, contents
+from tests.chaos.site import USER
+
+_VERBS = {Verb.CREATE: "create", Verb.APPLY: "patch", Verb.PATCH: "patch", Verb.DELETE: "delete"}
+# A gap is dated by the last message before it, which was itself some time on its way.
+_GAP_SLACK_SECONDS = 6
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Received:
+    """A write in the audit log."""
+
+    id: str
+    client: str
+    verb: str
+    name: str
+    subresource: str
+    at: float
+    done: float
+    code: int
+
+
+def audited(plane, offset, namespace):
+    """decklog's requests about a namespace, from a place in the log on."""
+    with plane.audit_log.open("rb") as log:
+        log.seek(offset)
+        lines = [line for line in log if line.endswith(b"}\n") and USER.encode() in line]
+    return [
+        Received(
+            entry["auditID"],
+            entry["userAgent"],
+            entry["verb"],
+            entry["objectRef"].get("name", ""),
+            entry["objectRef"].get("subresource", ""),
+            datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp(),
+            datetime.fromisoformat(entry["stageTimestamp"]).timestamp(),
+            entry.get("responseStatus", {}).get("code", 0),
+        )
+        for entry in map(msgspec.json.decode, lines)
+        if entry.get("objectRef", {}).get("namespace") == namespace
+    ]
+
+
+class Oracle:
+    """Judges what happens in the editor's namespace from now on."""
+
+    def __init__(self, site, editor, *, patience_seconds=60):
+        self.loses_records = False
+        """Storage was destroyed, so a write may lack a record where history marks a gap."""
+        self.etcd_restored = False
+        self.counts = Counter()
+        self._site = site
+        self._editor = editor
+        self._patience = patience_seconds
+        self._offset = site.plane.audit_log.stat().st_size
+        self._began = time.time()
+
+    def requests(self):
+        return audited(self._site.plane, self._offset, self._editor.namespace)
+
+    def writes(self):
+        return sorted((r for r in self.requests() if r.verb in _VERBS.values()), key=lambda r: r.at)
+
+    def records(self):
+        wanted = HistoryFilter(since=self._began)
+        stored = records.stream(self._site.database, wanted)
+        return [record for record in stored if record.primary.namespace == self._editor.namespace]
+
+    def gaps(self, stream):
+        with self._site.database.read() as tx:
+            return gaps.between(tx, self._began, stream=stream, limit=10_000)
+
+    def judge(self):
+        """Call it when the faults and the edits have ended."""
+        found = self._eventually("not ready", lambda: self._site.heal(timeout_seconds=0))
+        found += self._eventually("not converged", self._check_converged)
+        if not found:
+            found += self._eventually("unreplayable record", self._check_fresh_record)
+        found += self._eventually("unrecorded write", self._check_recorded)
+        found += self._eventually("lost event", self._check_events_kept)
+        stored = {f"{r.id}-{w.sequence}": (r, w) for r in self.records() for w in r.writes}
+        writes = [(received, *stored[received.id]) for received in self.writes() if received.id in stored]
+        found += [*self._second_owners(writes), *self._second_tickets(writes), *self._repeated_events()]
+        found += [Violation("crash", crash) for crash in self._site.crashes]
+        self._site.crashes.clear()
+        self.counts.update(writes=len(self.writes()), edits=len(self._editor.edits))
+        self.counts["outcome unknown"] += sum(record.outcome is Outcome.UNKNOWN for _, record, _ in writes)
+        return found
+
+    def _eventually(self, rule, check):
+        def passes():
+            self._site.supervise()
+            try:
+                check()
+            except (ApiError, DatabaseUnavailable, OSError) as error:
+                raise AssertionError(error) from None
+            return True
+
+        try:
+            wait(passes, timeout_seconds=self._patience)
+        except AssertionError as error:
+            while error.__cause__ is not None:
+                error = error.__cause__
+            self._patience = 2
+            return [Violation(rule, str(error)[:1000])]
+        return []
+
+    def _list(self, model):
+        return {o["metadata"]["name"]: o for o in self._site.cluster.list(model, self._editor.namespace)}
+
+    def _tickets(self, maps):
+        tickets = defaultdict(list)
+        for name, found in maps.items():
+            if uid := found["metadata"].get("labels", {}).get(TICKET):
+                tickets[uid].append(name)
+        return tickets
+
+    def _check_converged(self):
+        parcels, maps, roles = map(self._list, (Parcel, ConfigMap, Role))
+        tickets = self._tickets(maps)
+        for name, parcel in parcels.items():
+            spec = parcel["spec"]
+            assert parcel.get("status", {}).get("value") == spec["value"], f"{name} has an old status"
+            right = maps.get(name, {}).get("data") == contents(spec["value"], spec.get("padding", 0))
+            assert right, f"{name} has a wrong ConfigMap"
+            assert parcel["metadata"]["uid"] in tickets, f"{name} has no ticket"
+            assert f"stamp-{name}" in maps, f"{name} has no stamp"
+            assert not spec.get("role") or spec["role"] in roles, f"{name} has no Role"
+
+    def _check_fresh_record(self):
+        """A pass made now has all that it read in the database, however old that is."""
+        parcels = self._list(Parcel)
+        plain = [name for name, parcel in parcels.items() if not parcel["spec"].get("padding")]
+        began = time.time()
+        names = set(plain[:8]) or {self._editor.create()}
+        for name in names:
+            self._editor.change(name)
+
+        def fresh():
+            done = [r for r in self.records() if r.started > began and r.outcome is Outcome.OK and r.writes]
+            return names <= {record.primary.name for record in done} and done
+
+        lacking = [record.id for record in wait(fresh, timeout_seconds=10) if records.missing(record)]
+        assert not lacking, f"what {lacking} read is not stored"
+
+    def _in_gap(self, marked, at):
+        return any((gap.since or 0) - _GAP_SLACK_SECONDS <= at <= (gap.until or at) for gap in marked)
+
+    def _check_recorded(self):
+        received = self.writes()
+        stored = {f"{r.id}-{w.sequence}": w for r in self.records() for w in r.writes}
+        marked = self.gaps(Stream.HISTORY) if self.loses_records else []
+        lost = [write for write in received if write.id not in stored]
+        unmarked = [write for write in lost if not self._in_gap(marked, write.at)]
+        assert not unmarked, f"{len(unmarked)} writes have no record, such as {unmarked[0]}"
+        for write in received:
+            if (known := stored.get(write.id)) is not None:
+                same = _VERBS[known.verb] == write.verb and known.ref.name in ("", write.name)
+                assert same, f"{write} is recorded as {known.verb} {known.ref}"
+        self.counts["writes in a marked gap"] = len(lost)
+
+    def _events(self):
+        events, objects = schema.events.c, schema.objects.c
+        query = sa.select(objects.kind, objects.name, events.resource_version, events.type, events.listed)
+        query = query.join_from(schema.events, schema.objects, events.object == objects.id)
+        with self._site.database.read() as tx:
+            return tx.rows(query.where(objects.namespace == self._editor.namespace))
+
+    def _check_events_kept(self):
+        kept = {(row.name, row.resource_version) for row in self._events() if row.kind == "Parcel"}
+        marked = [gap for gap in self.gaps(Stream.EVENTS) if gap.kind in ("", "Parcel")]
+        lost = [edit for edit in self._editor.edits if (edit.name, edit.resource_version) not in kept]
+        unmarked = [edit for edit in lost if not self._in_gap(marked, edit.at)]
+        assert not unmarked, f"{len(unmarked)} edits are neither stored nor in a gap, such as {unmarked[0]}"
+        self.counts["edits in a marked gap"] = len(lost)
+
+    def _repeated_events(self):
+        # A restored etcd uses versions again, and a listing shows it going back to old ones.
+        repeated = [row for row, count in Counter(self._events()).items() if count > 1]
+        if repeated and not self.etcd_restored:
+            yield Violation("event stored twice", f"{len(repeated)} events, such as {repeated[0]}")
+
+    def _second_owners(self, writes):
+        """Once another pass has written for a key, only a write that was under way may follow it."""
+        by_key = defaultdict(list)
+        for received, record, write in writes:
+            by_key[record.controller, record.primary.name].append((received, record, write))
+        for key, sent in by_key.items():
+            first = {}
+            for received, record, write in sent:
+                began = first.setdefault(record.id, received)
+                if rivals := [other for other in first.values() if other.at > began.at]:
+                    if write.at > rivals[0].at:
+                        yield Violation("two owners", f"{key}: {received} began after {rivals[0]}")
+                    self.counts["late writes"] += 1
+
+    def _second_tickets(self, writes):
+        """A creation that took longer than a lease may have landed after the next owner looked."""
+        slow = {
+            uid
+            for received, _, write in writes
+            if write.verb is Verb.CREATE and received.done - write.at > LEASE_SECONDS
+            if (uid := msgspec.json.decode(write.body)["metadata"].get("labels", {}).get(TICKET))
+        }
+        for uid, names in self._tickets(self._list(ConfigMap)).items():
+            self.counts["tickets"] += 1
+            if len(names) > 1 and uid in slow:
+                self.counts["second tickets from a late write"] += 1
+            elif len(names) > 1:
+                yield Violation("second ticket", f"the parcel {uid} has {names}")

@@ -1,0 +1,72 @@
+"""The controllers under test. A Parcel gets a ConfigMap, one generated ticket, a stamp and a status."""
+
+import asyncio
+import random
+import time
+from datetime import timedelta
+
+from decklog import Context, Controller, Metadata, Model, Resource, field
+from decklog.kinds import ConfigMap
+
+TICKET = "chaos.decklog.test/ticket-of"
+BLOCK_SECONDS = 4  # Longer than a lease.
+
+
+class ParcelSpec(Model):
+    value: str = ""
+    mode: str = ""
+    """Misbehave: `raise`, `hang` or `block`."""
+    padding: int = 0
+    role: str = ""
+    """Also ensure a Role of this name. RBAC allows names that no other kind does."""
+
+
+class ParcelStatus(Model):
+    value: str = ""
+
+
+class Parcel(Resource, api="chaos.decklog.test/v1"):
+    spec: ParcelSpec
+    status: ParcelStatus = field(default_factory=ParcelStatus)
+
+
+class Role(Resource, api="rbac.authorization.k8s.io/v1"):
+    pass
+
+
+def contents(value, padding):
+    """The server escapes most of the padding, to six times its size."""
+    filler = {"padding": "".join(random.Random(0).choices("<>&", k=padding))} if padding else {}
+    return {"value": value, **filler}
+
+
+parcels = Controller("parcels", Parcel, owns=[ConfigMap, Role])
+stamps = Controller("stamps", Parcel, on=["spec.mode"], timeout=timedelta(seconds=2))
+stamps.reads(ConfigMap)
+stamps.allow(ConfigMap, "create", "patch")
+
+
+@parcels.reconciler
+async def deliver(parcel: Parcel, ctx: Context) -> None:
+    meta, spec = parcel.metadata, parcel.spec
+    if spec.mode == "raise":
+        raise ValueError("the parcel asked for it")
+    if spec.mode == "block":
+        time.sleep(BLOCK_SECONDS)
+    # Nothing but reading its own writes keeps this from making a second ticket.
+    if not ctx.list(ConfigMap, namespace=meta.namespace, labels={TICKET: meta.uid}):
+        ticket = Metadata(namespace=meta.namespace, generate_name="ticket-", labels={TICKET: meta.uid})
+        await ctx.create(ConfigMap(metadata=ticket))
+    await ctx.ensure(ConfigMap(metadata=Metadata(name=meta.name), data=contents(spec.value, spec.padding)))
+    if spec.role:
+        await ctx.ensure(Role(metadata=Metadata(name=spec.role)))
+    if parcel.status.value != spec.value:
+        await asyncio.sleep(0.03)  # So that the passes of two owners would interleave.
+        await ctx.set_status(parcel, value=spec.value)
+
+
+@stamps.reconciler
+async def stamp(parcel: Parcel, ctx: Context) -> None:
+    if parcel.spec.mode == "hang":
+        await asyncio.Event().wait()
+    await ctx.ensure(ConfigMap(metadata=Metadata(name=f"stamp-{parcel.metadata.name}")), owned=False)
