@@ -176,7 +176,7 @@ def milliseconds(call: Callable[[], object]) -> float:
     return statistics.median(took) * 1000
 
 
-def query_times(database: Database, url: str, count: int) -> dict[str, float]:
+def query_times(database: Database, url: str, count: int, scratch: Path) -> dict[str, float]:
     name, now = f"widget-{count // 2 + 1}", time.time()
     queries: dict[str, Callable[[Transaction], object]] = {
         "history": lambda tx: history.page(tx, HistoryFilter()),
@@ -211,6 +211,9 @@ def query_times(database: Database, url: str, count: int) -> dict[str, float]:
             Path(sys.executable).with_name("decklog"),
             os.environ | {"DECKLOG_DATABASE_URL": url},
         )
+        # An installed package has its bytecode, which a checkout may have been told not to write.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
         subprocess.run([program, *arguments], env=environment, check=True, capture_output=True)
 
     return {
@@ -273,7 +276,7 @@ def main() -> None:
             url = stack.enter_context(PostgresServer(directory / "postgres")).create_database()
         database = stack.enter_context(Database.open(url))
         figures = fill(database, count) | sizes(database, count)
-        figures |= query_times(database, url, count) | bulk_reading(database)
+        figures |= query_times(database, url, count, directory) | bulk_reading(database)
         nats = stack.enter_context(NatsServer(directory / "nats"))
         figures |= asyncio.run(recorder_alone(url, nats.url, min(count, 20_000)))
     print(json.dumps({name: round(figure, 1) for name, figure in figures.items()}, indent=2))

@@ -37,20 +37,20 @@ _PRESET = (
     b'{"kind":"ConfigMap","apiVersion":"v1","metadata":{"name":"","namespace":"default","uid":"'
     b'","resourceVersion":"","creationTimestamp":"20Z","ownerReferences":[{"apiVersion":"example.com/v1",'
     b'"kind":"","name":"","uid":"","controller":true,"blockOwnerDeletion":true}],"managedFields":[{"manager":'
-    b'"decklog","operation":"Apply","apiVersion":"v1","time":"20Z","fieldsType":"FieldsV1","fieldsV1":{"f:data":'
+    b'"decklog-","operation":"Apply","apiVersion":"v1","time":"20Z","fieldsType":"FieldsV1","fieldsV1":{"f:data":'
     b'{"f:value":{}},"f:metadata":{"f:ownerReferences":{"k:{\\"uid\\":\\"\\"}":{}}}}}]},"data":{"value":"'
     b'{"apiVersion":"/v1alpha1","kind":"","metadata":{"creationTimestamp":"20Z","generation":1,"managedFields":'
     b'[{"apiVersion":"","fieldsType":"FieldsV1","fieldsV1":{"f:spec":{".":{},"f:value":{}}},"manager":"kubectl",'
     b'"operation":"Update","time":"20Z"},{"apiVersion":"","fieldsType":"FieldsV1","fieldsV1":{"f:status":{".":{},'
-    b'"f:observedGeneration":{}}},"manager":"decklog","operation":"Update","subresource":"status","time":"20Z"}],'
+    b'"f:observedGeneration":{}}},"manager":"decklog-","operation":"Update","subresource":"status","time":"20Z"}],'
     b'"name":"","namespace":"default","resourceVersion":"","uid":""},"spec":{"value":"'
     b'"},"status":{"observedGeneration":1}}{"metadata":{"resourceVersion":"'
-    # The keys and words of a Record, as MessagePack writes them.
-    b"\xa5error\xa7message\xa9traceback\xadrequeue_after\xa5quota\xa6tenant\xaageneration\xa5usage\xa4item"
-    b"\xa8resource\xa5limit\xa5total\xa6shares\xa9namespace\xa4used\xa4hard\xa8modified\xa6resync\xa4list"
-    b"\xa4type\xa6record\xa2id\xaacontroller\xa7primary\x95\xa6worker\xa7started\xcb\xa8duration\xcb"
-    b"\xa7outcome\xa2ok\xa8triggers\x91\x95\xa5added\xcb\xa5reads\x92\x96\xa3get\x95\xa0\xa9ConfigMap\xa7default"
-    b"\xa6writes\x92\x9a\x01\xa5apply\x95\xa5patch\x95\xa6status\xc4\xa8settings\xa6source\xa8position\x92"
+    # The words of a packed Record, as MessagePack writes them.
+    b"\xa4type\xa7message\xa9traceback\xa6tenant\xa3uid\xaageneration\xa5usage\xa4item\xa8resource\xa5limit"
+    b"\xa5total\xa6shares\xa9namespace\xa4used\xa4hard\xa0\xa2ok\x91\x95\xa8modified\xcbA\xa6resync\xa4list"
+    b"\xa0\xa2ok\x91\x95\xa5added\xcbA\xa0\x92\x96\xa3get\x95\xc0\x00\x96\xa3get\x95\xa0\xa9ConfigMap\xa7default"
+    b"\xa0\xa0\xa0\xc0\x00\x92\x9a\x00\xa5apply\x95\xc0\x01\x9a\x01\xa5patch\x95\xa0\xa6status\xc4"
+    b"\xc0\x02\xc0\xc0\xa0\x92\xb4decklog-\x80\xc0\xc2\xa0"
 )
 
 
@@ -59,7 +59,7 @@ class _Codec(threading.local):
 
     def __init__(self) -> None:
         preset = zstandard.ZstdCompressionDict(_PRESET, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-        self.compress = zstandard.ZstdCompressor(level=3, dict_data=preset).compress
+        self.compress = zstandard.ZstdCompressor(level=4, dict_data=preset).compress
         self.decompress = zstandard.ZstdDecompressor(dict_data=preset).decompress
 
 

@@ -45,6 +45,10 @@ class Transaction:
         self.cluster = cluster
         self.is_sqlite = connection.dialect.name == "sqlite"
 
+    def owns(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        """That a row is this cluster's, put so that no planner takes it for a reason to use an index."""
+        return table.c.cluster + "" == self.cluster
+
     def rows(self, query: sa.Executable) -> Sequence[Any]:
         return self.connection.execute(query).all()
 
@@ -289,11 +293,12 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 def _configure_sqlite(connection: sqlite3.Connection) -> None:
     connection.executescript(
         """
+        PRAGMA page_size = 8192;
         PRAGMA journal_mode = WAL;
         -- The streams are trimmed behind a commit, so it has to survive a power cut.
         PRAGMA synchronous = FULL;
         PRAGMA cache_size = -16000;
-        PRAGMA wal_autocheckpoint = 8000;
+        PRAGMA wal_autocheckpoint = 4000;
         PRAGMA journal_size_limit = 67108864;
         """
     )

@@ -52,7 +52,7 @@ def select(tx: Transaction, where: Sequence[Any], *, limit: int, oldest_first: b
     earlier = events.alias().c
     previous = (
         sa.select(sa.case((earlier.type != ChangeType.DELETED.value, earlier.digest)))
-        .where(earlier.object == events.c.object, earlier.feed == events.c.feed, earlier.id < events.c.id)
+        .where(earlier.object == events.c.object, earlier.feed + 0 == events.c.feed, earlier.id < events.c.id)
         .order_by(earlier.id.desc())
         .limit(1)
         .scalar_subquery()
@@ -83,13 +83,14 @@ def select(tx: Transaction, where: Sequence[Any], *, limit: int, oldest_first: b
 def _conditions(tx: Transaction, wanted: EventFilter) -> list[Any]:
     row = events.c
     ids = objects.few_ids(tx, wanted.object) if wanted.object else None
-    # Compared as an expression, the cluster leaves SQLite to walk the ids in order instead of sorting.
-    found: list[Any] = [row.cluster + "" == tx.cluster if ids is None else row.object.in_(ids)]
+    found: list[Any] = [tx.owns(events) if ids is None else row.object.in_(ids)]
     if wanted.object and ids is None:
         found.append(objects.matches(tx, wanted.object, row.object))
     if wanted.kinds:
         known = tx.rows(feeds.select().filter_by(cluster=tx.cluster))
-        found.append(row.feed.in_([feed.id for feed in known if (feed.api_group, feed.kind) in wanted.kinds]))
+        found.append(
+            (row.feed + 0).in_([feed.id for feed in known if (feed.api_group, feed.kind) in wanted.kinds])
+        )
     if wanted.types:
         found.append(row.type.in_([type_.value for type_ in wanted.types]))
     if wanted.since is not None:

@@ -115,7 +115,9 @@ def conditions(tx: Transaction, wanted: HistoryFilter) -> list[Any]:
         written = sa.select(writes.c.reconcile)
         if (ids := objects.few_ids(tx, wanted.wrote)) is None:
             written = written.where(objects.matches(tx, wanted.wrote, writes.c.object))
-            found.append(written.where(writes.c.reconcile == row.serial).exists())
+            found.append(
+                written.where(writes.c.reconcile == row.serial).limit(1).scalar_subquery().is_not(None)
+            )
         else:
             narrowed = True
             found.append(row.serial.in_(written.where(writes.c.object.in_(ids))))
@@ -199,7 +201,7 @@ def stream(database: Database, wanted: HistoryFilter, *, oldest_first: bool = Tr
 
 def last_serial(tx: Transaction) -> int:
     """Where a live tail starts: no reconcile of this cluster will be stored at or below this serial."""
-    query = sa.select(reconciles.c.serial).where(reconciles.c.cluster + "" == tx.cluster)
+    query = sa.select(reconciles.c.serial).where(tx.owns(reconciles))
     return tx.scalar(query.order_by(reconciles.c.serial.desc()).limit(1)) or 0
 
 
@@ -212,9 +214,7 @@ def tail(
     """
     check_limit(limit)
     # The window comes first, so that a poll costs what was added and not what is stored.
-    window = sa.select(reconciles.c.serial).where(
-        reconciles.c.serial > after, reconciles.c.cluster + "" == tx.cluster
-    )
+    window = sa.select(reconciles.c.serial).where(reconciles.c.serial > after, tx.owns(reconciles))
     added = [serial for (serial,) in tx.rows(window.order_by(reconciles.c.serial).limit(limit))]
     if not added:
         return [], after

@@ -19,7 +19,7 @@ from decklog.data.records import HistoryEntry, Intent, Outcome, Record
 from decklog.store import contents, objects, quota_sync, schema
 from decklog.store.database import Transaction, storable
 from decklog.store.history import write_outcome
-from decklog.store.records import pack, unpack
+from decklog.store.records import STORED, pack, unpack
 from decklog.store.schema import object_id, reconciles, writes
 
 _ERROR_CHARACTERS = 2000  # The record keeps the whole text; the column is for lists and search.
@@ -77,16 +77,15 @@ def _new_records(tx: Transaction, entries: Sequence[HistoryEntry]) -> list[Recor
         else:
             records.setdefault(entry.id, entry)
 
-    stand_in = sa.case((reconciles.c.outcome == Outcome.UNKNOWN.value, reconciles.c.record))
-    query = sa.select(reconciles.c.id, reconciles.c.serial, stand_in).filter_by(cluster=tx.cluster)
+    query = sa.select(reconciles.c.serial, reconciles.c.outcome, *STORED).where(tx.owns(reconciles))
     replaced, earlier = [], {}
-    for id_, serial, packed in tx.among(query, reconciles.c.id, records.keys() | intents.keys()):
-        if packed is None:
-            records.pop(id_, None)
-            intents.pop(id_, None)
+    for row in tx.among(query, reconciles.c.id, records.keys() | intents.keys()):
+        if row.outcome == Outcome.UNKNOWN:
+            replaced.append(row.serial)
+            earlier[row.id] = row[2:]
         else:
-            replaced.append(serial)
-            earlier[id_] = packed
+            records.pop(row.id, None)
+            intents.pop(row.id, None)
     tx.among(reconciles.delete(), reconciles.c.serial, replaced)
     tx.among(writes.delete(), writes.c.reconcile, replaced)
 
@@ -199,7 +198,7 @@ def _insert(tx: Transaction, passes: list[_Pass]) -> None:
     tx.append(reconciles, rows)
 
     write_rows = []
-    serials = sa.select(reconciles.c.id, reconciles.c.serial).filter_by(cluster=tx.cluster)
+    serials = sa.select(reconciles.c.id, reconciles.c.serial).where(tx.owns(reconciles))
     for id_, serial in tx.among(serials, reconciles.c.id, writers):
         record = writers[id_]
         for write in record.writes:
@@ -210,7 +209,7 @@ def _insert(tx: Transaction, passes: list[_Pass]) -> None:
                 str(write_outcome(write, shadow=record.shadow)),
             )
             write_rows.append(
-                (serial, write.sequence, target, write.at, *how, bytes.fromhex(write.after) or None)
+                (serial, write.sequence, target, write.at, *how, schema.answer_key(write.after))
             )
     tx.append(writes, write_rows)
     objects.register(tx, refs)

@@ -46,10 +46,14 @@ def register(tx: Transaction, refs: Mapping[int, Ref]) -> None:
     tx.append(objects, rows)
 
 
-def _matching(tx: Transaction, wanted: ObjectFilter) -> sa.Select[Any]:
+def _condition(tx: Transaction, wanted: ObjectFilter) -> sa.ColumnElement[bool]:
     given = zip(REF_COLUMNS, msgspec.structs.astuple(wanted), strict=False)
     conditions = [column == storable(value) for column, value in given if value is not None]
-    return sa.select(objects.c.id).where(objects.c.cluster == tx.cluster, *conditions)
+    return sa.and_(objects.c.cluster == tx.cluster, *conditions)
+
+
+def _matching(tx: Transaction, wanted: ObjectFilter) -> sa.Select[Any]:
+    return sa.select(objects.c.id).where(_condition(tx, wanted))
 
 
 def few_ids(tx: Transaction, wanted: ObjectFilter) -> list[int] | None:
@@ -60,7 +64,9 @@ def few_ids(tx: Transaction, wanted: ObjectFilter) -> list[int] | None:
 
 def matches(tx: Transaction, wanted: ObjectFilter, column: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
     """The condition that a column names a matching object, to be checked row by row."""
-    return _matching(tx, wanted).where(objects.c.id == column).correlate_except(objects).exists()
+    # EXISTS would become a join, which PostgreSQL plans badly on tables that have just grown.
+    verdict = sa.select(_condition(tx, wanted)).where(objects.c.id == column)
+    return verdict.correlate_except(objects).scalar_subquery()
 
 
 def parse(tx: Transaction, text: str, namespace: str | None = None) -> ObjectFilter:

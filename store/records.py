@@ -4,7 +4,11 @@ A loaded record's `objects` holds all the content that it names, the members of 
 Content that a gap swallowed is absent, and `missing` says which.
 """
 
-from collections.abc import Iterator, Mapping
+import operator
+import re
+from binascii import hexlify, unhexlify
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -21,8 +25,34 @@ from decklog.store.schema import reconciles
 _CHUNK = 250
 _MEMBER_CACHE_BYTES = 64 << 20
 
+_IN_COLUMNS = ("id", "controller", "worker", "started", "duration")
+STORED = (*(reconciles.c[name] for name in _IN_COLUMNS), reconciles.c.record)
+"""The columns that `unpack` needs."""
+
+# The other fields of a Record, stored by position.
+_FIELDS = [field for field in msgspec.structs.fields(Record) if field.name not in _IN_COLUMNS]
+_Packed = msgspec.defstruct(
+    "_Packed",
+    [(f.name, f.type, msgspec.field(default=f.default, default_factory=f.default_factory)) for f in _FIELDS],  # type: ignore[call-overload]
+    array_like=True,
+)
+_packed_fields = operator.attrgetter(*_Packed.__struct_fields__)
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Record).decode
+_decode = msgspec.msgpack.Decoder(_Packed).decode
+
+# zstd does not halve so little hexadecimal text, so it is halved here. The two bytes that open a string
+# of 32 are followed by 1 and the digest's bytes, or by 0 wherever else they occur.
+_OPENING = b"\xd9\x20"
+_SPELLED = re.compile(_OPENING + rb"([0-9a-f]{32})?")
+_HALVED = re.compile(_OPENING + rb"(?:\x00|\x01(.{16}))", re.DOTALL)
+
+
+def _halve(found: re.Match[bytes]) -> bytes:
+    return _OPENING + (b"\x01" + unhexlify(found[1]) if found[1] else b"\x00")
+
+
+def _spell(found: re.Match[bytes]) -> bytes:
+    return _OPENING + hexlify(found[1] or b"")
 
 
 def pack(record: Record) -> bytes:
@@ -31,12 +61,14 @@ def pack(record: Record) -> bytes:
     bytes.fromhex("".join(named))  # Refuse now what could not be loaded later.
     if record.objects:
         record = msgspec.structs.replace(record, objects={d: b"" for d in record.objects if d not in named})
-    return compress(_encode(record))
+    return compress(_SPELLED.sub(_halve, _encode(_packed_fields(record))))
 
 
-def unpack(packed: bytes) -> Record:
+def unpack(stored: Sequence[Any]) -> Record:
     """A stored record, without its content."""
-    return _decode(decompress(packed))
+    id_, controller, worker, started, duration, packed = stored
+    primary, *rest = msgspec.structs.astuple(_decode(_HALVED.sub(_spell, decompress(packed))))
+    return Record(id_, controller, primary, worker, started, duration, *rest)
 
 
 def references(record: Record, *, carried: bool = True) -> set[str]:
@@ -73,8 +105,7 @@ def find(tx: Transaction, prefix: str) -> Reconcile:
     if not prefix:
         raise DecklogError("the reconcile id is empty; `decklog history` lists ids")
     row = reconciles.c
-    # The cluster is compared as an expression, or SQLite would walk the cluster's index instead.
-    query = sa.select(row.id, row.serial).where(row.cluster + "" == tx.cluster).order_by(row.id).limit(4)
+    query = sa.select(row.id, row.serial).where(tx.owns(reconciles)).order_by(row.id).limit(4)
     for start in (prefix, prefix.lower()):
         if found := tx.rows(query.where(row.id >= start, row.id < start + "\U0010ffff")):
             break
@@ -88,7 +119,7 @@ def find(tx: Transaction, prefix: str) -> Reconcile:
 
 def outline(tx: Transaction, serial: int) -> Record:
     """A record without its content."""
-    return unpack(tx.scalar(sa.select(reconciles.c.record).filter_by(serial=serial)))
+    return unpack(tx.first(sa.select(*STORED).filter_by(serial=serial)))
 
 
 def load(tx: Transaction, prefix: str) -> Record:
@@ -111,9 +142,8 @@ def stream(database: Database, wanted: HistoryFilter) -> Iterator[Record]:
     while cursor is not None:
         with database.read() as tx:
             page = history.page_serials(tx, where, limit=_CHUNK, cursor=cursor, oldest_first=True)
-            packed = dict(
-                tx.among(sa.select(reconciles.c.serial, reconciles.c.record), reconciles.c.serial, page.items)
-            )
+            rows = tx.among(sa.select(reconciles.c.serial, *STORED), reconciles.c.serial, page.items)
+            packed = {row[0]: row[1:] for row in rows}
             chunk = [(record := unpack(packed[serial]), references(record)) for serial in page.items]
             stored = contents.load_compressed(tx, (digest for _, named in chunk for digest in named))
         for record, named in chunk:

@@ -31,11 +31,11 @@ _SIZE_TARGET = 0.8
 _SIZE_ROUNDS = 3
 # Bytes per row beside its blob, indexes included, as (SQLite, PostgreSQL).
 _ROW_BYTES = {
-    reconciles: (260, 450),
-    events: (130, 260),
-    writes: (90, 200),
-    schema.contents: (75, 160),
-    objects: (100, 200),
+    reconciles: (290, 470),
+    events: (120, 260),
+    writes: (80, 190),
+    schema.contents: (65, 160),
+    objects: (115, 220),
     schema.quota_usage: (130, 220),
 }
 
@@ -80,7 +80,7 @@ def prune(database: Database, retention: Retention, now: float) -> Iterator[None
     if retention.age is not None:
         age = retention.age.total_seconds()
         with database.read() as tx:
-            oldest = _nth_oldest(tx, 0)
+            oldest = _oldest(tx)
         if oldest is not None and oldest < now - age * (1 + _AGE_SLACK):
             yield from _cut(database, min(now - age, latest))
     for _ in range(_SIZE_ROUNDS if retention.size_bytes is not None else 0):
@@ -96,13 +96,15 @@ def prune(database: Database, retention: Retention, now: float) -> Iterator[None
 def _times(tx: Transaction) -> list[sa.Select[Any]]:
     """The times of what has not been through a cut yet."""
     since = gaps.pruned_until(tx) or 0
-    columns = (reconciles.c.started, events.c.at)
-    return [sa.select(c.label("at")).where(c.table.c.cluster == tx.cluster, c > since) for c in columns]
+    ours = [feed for (feed,) in tx.rows(sa.select(feeds.c.id).filter_by(cluster=tx.cluster))]
+    started = reconciles.c.started
+    passes = sa.select(started.label("at")).where(reconciles.c.cluster == tx.cluster, started > since)
+    return [passes, sa.select(events.c.at).where(events.c.feed.in_(ours), events.c.at > since)]
 
 
-def _nth_oldest(tx: Transaction, n: int) -> float | None:
-    found: float | None = tx.scalar(sa.union_all(*_times(tx)).order_by("at").offset(n).limit(1))
-    return found
+def _oldest(tx: Transaction) -> float | None:
+    firsts = (tx.scalar(query.order_by("at").limit(1)) for query in _times(tx))
+    return min((at for at in firsts if at is not None), default=None)
 
 
 def _size_cutoff(tx: Transaction, limit: int) -> float | None:
@@ -112,12 +114,14 @@ def _size_cutoff(tx: Transaction, limit: int) -> float | None:
     if (used := size(tx)) <= limit:
         return None
     rows = sum(tx.scalar(query.with_only_columns(sa.func.count())) for query in _times(tx))
-    return _nth_oldest(tx, int(rows * (1 - _SIZE_TARGET * limit / used)))
+    excess = int(rows * (1 - _SIZE_TARGET * limit / used))
+    cutoff: float | None = tx.scalar(sa.union_all(*_times(tx)).order_by("at").offset(excess).limit(1))
+    return cutoff
 
 
 def _cut(database: Database, cutoff: float) -> Iterator[None]:
     with database.write() as tx:
-        if (oldest := _nth_oldest(tx, 0)) is None or oldest > cutoff:
+        if (oldest := _oldest(tx)) is None or oldest > cutoff:
             return
         last_event = last_event_by(tx, events.c.at, cutoff)
         position = (
@@ -139,7 +143,7 @@ def _cut(database: Database, cutoff: float) -> Iterator[None]:
     later = events.alias().c
     replaced = sa.exists().where(
         later.object == events.c.object,
-        later.feed == events.c.feed,
+        later.feed + 0 == events.c.feed,
         later.id > events.c.id,
         later.id <= last_event,
     )
@@ -152,7 +156,7 @@ def _cut(database: Database, cutoff: float) -> Iterator[None]:
 
 def _window(tx: Transaction, key: sa.Column[int], after: int, *columns: Any) -> list[Any]:
     """The cluster's next rows by primary key."""
-    query = sa.select(key, *columns).where(key > after, key.table.c.cluster + "" == tx.cluster)
+    query = sa.select(key, *columns).where(key > after, tx.owns(key.table))
     return list(tx.rows(query.order_by(key).limit(_CHUNK)))
 
 
@@ -200,10 +204,10 @@ class _Marks:
         if changes := _window(tx, events.c.id, self._last_event, events.c.digest):
             self._add(digest.hex() for _, digest in changes)
             self._last_event = changes[-1].id
-        if passes := _window(tx, reconciles.c.serial, self._last_serial, reconciles.c.record):
+        if passes := _window(tx, reconciles.c.serial, self._last_serial, *records.STORED):
             lists: set[str] = set()
-            for _, packed in passes:
-                self._add(records.references(record := records.unpack(packed)))
+            for _, *stored in passes:
+                self._add(records.references(record := records.unpack(stored)))
                 lists |= records.list_results(record)
             while some := [lists.pop() for _ in range(min(len(lists), 100))]:
                 for members in contents.load(tx, some).values():

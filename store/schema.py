@@ -53,6 +53,10 @@ def object_id(cluster: str, ref: Ref) -> int:
     return int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest(), signed=True)
 
 
+def answer_key(digest: str) -> int | None:
+    return int(digest[:7], 16) if digest else None
+
+
 clusters = Table(
     "clusters",
     metadata,
@@ -82,7 +86,7 @@ contents = Table(
     _required("cluster", _Name),
     _required("digest", LargeBinary),
     _required("body", LargeBinary),
-    Index("contents_by_digest", "digest", "cluster", unique=True),
+    Index("contents_by_digest", "digest"),
 )
 
 objects = Table(
@@ -144,8 +148,8 @@ events = Table(
     _required("resource_version", Text),
     _required("digest", LargeBinary),
     Index("events_by_object", "object", "id"),
-    Index("events_by_position", "cluster", "position"),
-    Index("events_by_time", "cluster", "at"),
+    Index("events_by_position", "feed", "position"),
+    Index("events_by_time", "feed", "at"),
     sqlite_autoincrement=True,
 )
 
@@ -192,7 +196,8 @@ writes = Table(
     _required("verb", Text),
     _required("subresource", Text),
     _required("outcome", Text),
-    Column("answer", LargeBinary),
+    # The start of the answer's digest, which is enough among one object's writes at one time.
+    Column("answer", Integer),
     Index("writes_by_object", "object", "at"),
     sqlite_with_rowid=False,
 )

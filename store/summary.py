@@ -143,6 +143,7 @@ def hot_loops(tx: Transaction, wanted: HistoryFilter, *, limit: int = 20) -> lis
     """The keys that were slowed down, as the latest pass that says why, newest first."""
     check_limit(limit)
     where = history.conditions(tx, msgspec.structs.replace(wanted, throttled=True))
+    # Grouping by expressions keeps SQLite on the small index of throttled passes.
     latest = sa.func.max(_row.serial)
-    query = sa.select(latest).where(*where).group_by(_row.controller, _row.object)
+    query = sa.select(latest).where(*where).group_by(_row.object + 0, _row.controller + "")
     return history.lines(tx, [serial for (serial,) in tx.rows(query.order_by(latest.desc()).limit(limit))])

@@ -39,10 +39,11 @@ def feed_of(row: Any) -> Feed:
 def view(tx: Transaction, feed: int, kind: str, last_event: int | None = None) -> sa.Select[Any]:
     """Selects the name and version of each object that a feed held after an event."""
     earlier = events.alias()
-    latest = sa.select(earlier.c.id).where(earlier.c.object == objects.c.id, earlier.c.feed == feed)
+    latest = sa.select(earlier.c.id).where(earlier.c.object == objects.c.id, earlier.c.feed + 0 == feed)
     if last_event is not None:
         latest = latest.where(earlier.c.id <= last_event)
     # A scalar subquery makes both engines seek once per object instead of reading every event.
+    # `feed + 0`, here and elsewhere, keeps them on the object's index.
     newest = latest.order_by(earlier.c.id.desc()).limit(1).scalar_subquery()
     return (
         sa.select(objects.c.namespace, objects.c.name, events.c.resource_version, events.c.digest)
@@ -56,8 +57,10 @@ def view(tx: Transaction, feed: int, kind: str, last_event: int | None = None) -
 
 def last_event_by(tx: Transaction, column: sa.Column[Any], value: float) -> int:
     """The id of the last event up to a time or a position; 0 when there is none."""
-    query = sa.select(events.c.id).where(events.c.cluster == tx.cluster, column <= value)
-    return tx.scalar(query.order_by(column.desc(), events.c.id.desc()).limit(1)) or 0
+    in_feed = sa.select(events.c.id).where(events.c.feed == feeds.c.id, column <= value)
+    last = in_feed.order_by(column.desc(), events.c.id.desc()).limit(1).scalar_subquery()
+    found = tx.rows(sa.select(last).select_from(feeds).where(feeds.c.cluster == tx.cluster))
+    return max((id_ or 0 for (id_,) in found), default=0)
 
 
 class _Instant:

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from decklog.data.events import ChangeType
 from decklog.data.objects import Item, Ref
-from decklog.data.records import Record, Trigger, TriggerType, Verb
+from decklog.data.records import Record, Trigger, TriggerType, Verb, Write
 from decklog.store import contents, events, gaps, history, records, schema
 from decklog.store.database import Transaction
 from decklog.store.diff import Difference, FieldChange
@@ -196,30 +196,30 @@ def _write_behind(tx: Transaction, event: Event, body: bytes, managers: list[str
     # A write that changes nothing is answered with someone else's version.
     ours = not managers or any(manager.startswith("decklog") for manager in managers)
     answered = near.where(
-        writes.c.at <= event.at + _SLACK_SECONDS, writes.c.answer == bytes.fromhex(event.digest)
+        writes.c.at <= event.at + _SLACK_SECONDS, writes.c.answer == schema.answer_key(event.digest)
     )
     deleted = event.type is ChangeType.DELETED
     if not deleted:
         for write in tx.rows(
             answered.filter_by(outcome=WriteOutcome.OK.value).order_by(writes.c.at).limit(1)
         ):
-            if ours or write.verb == Verb.DELETE or _written_over(tx, write) == event.previous:
+            if ours or write.verb == Verb.DELETE or _recorded(tx, write).before == event.previous:
                 return write
     likely = sent.where(writes.c.outcome.in_([WriteOutcome.OK.value, WriteOutcome.UNKNOWN.value]))
     if deleted:
         for write in tx.rows(likely.filter_by(verb=Verb.DELETE.value).limit(1)):
-            old = contents.load(tx, [_written_over(tx, write)])
+            old = contents.load(tx, [_recorded(tx, write).before])
             if all(Item.of(version).uid == Item.of(body).uid for version in old.values()):
                 return write
     elif ours:
         for write in tx.rows(likely.filter_by(outcome=WriteOutcome.UNKNOWN.value).limit(1)):
-            if _written_over(tx, write) == event.previous:
+            if _recorded(tx, write).before == event.previous:
                 return write
     return None
 
 
-def _written_over(tx: Transaction, row: Any) -> str:
-    return next(w.before for w in records.outline(tx, row.reconcile).writes if w.sequence == row.sequence)
+def _recorded(tx: Transaction, row: Any) -> Write:
+    return next(w for w in records.outline(tx, row.reconcile).writes if w.sequence == row.sequence)
 
 
 def _last_write(tx: Transaction, ref: Ref, field: str | None, until: float | None) -> Step:
@@ -227,7 +227,8 @@ def _last_write(tx: Transaction, ref: Ref, field: str | None, until: float | Non
     if until is not None:
         query = query.where(writes.c.at <= until)
     for row in tx.rows(query.order_by(writes.c.at.desc()).limit(history.MAX_PAGE)):
-        before, after = _written_over(tx, row), row.answer.hex()
+        write = _recorded(tx, row)
+        before, after = write.before, write.after
         bodies = contents.load(tx, [before, after])
         new = None if row.verb == Verb.DELETE else bodies.get(after)
         difference = Difference(bodies.get(before), new, field=field)
@@ -239,7 +240,7 @@ def _last_write(tx: Transaction, ref: Ref, field: str | None, until: float | Non
 def _cause(tx: Transaction, reconcile: Reconcile) -> tuple[Link, Event] | Origin:
     link, record = Link.TRIGGERED, records.outline(tx, reconcile.serial)
     if _is_retry(record):
-        query = sa.select(reconciles.c.record).filter_by(
+        query = sa.select(reconciles.c.serial).filter_by(
             object=object_id(tx.cluster, record.primary),
             controller=reconcile.controller,
             shadow=record.shadow,
@@ -247,9 +248,9 @@ def _cause(tx: Transaction, reconcile: Reconcile) -> tuple[Link, Event] | Origin
         query = query.where(
             reconciles.c.started < record.started, reconciles.c.trigger != TriggerType.RETRY.value
         )
-        if (packed := tx.scalar(query.order_by(reconciles.c.started.desc()).limit(1))) is None:
+        if (serial := tx.scalar(query.order_by(reconciles.c.started.desc()).limit(1))) is None:
             return Origin.NOT_RECORDED
-        link, record = Link.RETRIED, records.unpack(packed)
+        link, record = Link.RETRIED, records.outline(tx, serial)
 
     changes = [(trigger.ref, trigger) for trigger in record.triggers if trigger.ref and trigger.digest]
     found = [event for ref, t in changes[-_MAX_TRIGGERS:] if (event := _event_of(tx, ref, t.digest, t.type))]

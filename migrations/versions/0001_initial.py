@@ -39,7 +39,7 @@ def _create_tables() -> None:
         sa.Column("digest", sa.LargeBinary, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
-    op.create_index("contents_by_digest", "contents", ["digest", "cluster"], unique=True)
+    op.create_index("contents_by_digest", "contents", ["digest"])
     op.create_table(
         "objects",
         sa.Column("id", _ID, primary_key=True, autoincrement=False),
@@ -90,8 +90,8 @@ def _create_tables() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("events_by_object", "events", ["object", "id"])
-    op.create_index("events_by_position", "events", ["cluster", "position"])
-    op.create_index("events_by_time", "events", ["cluster", "at"])
+    op.create_index("events_by_position", "events", ["feed", "position"])
+    op.create_index("events_by_time", "events", ["feed", "at"])
     op.create_table(
         "reconciles",
         sa.Column("serial", _ID, primary_key=True),
@@ -142,7 +142,7 @@ def _create_tables() -> None:
         sa.Column("verb", sa.Text, nullable=False),
         sa.Column("subresource", sa.Text, nullable=False),
         sa.Column("outcome", sa.Text, nullable=False),
-        sa.Column("answer", sa.LargeBinary),
+        sa.Column("answer", sa.Integer),
         sqlite_with_rowid=False,
     )
     op.create_index("writes_by_object", "writes", ["object", "at"])

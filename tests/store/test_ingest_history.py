@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from msgspec.structs import replace
 
@@ -102,3 +104,13 @@ def test_bad_record_becomes_a_gap_and_the_rest_is_stored(database, feed):
     assert [line.id for line in lines(database)] == [done.id for done in good]
     with database.read() as tx:
         assert len(gaps.between(tx)) == 3
+
+
+def test_packing_keeps_any_bytes():
+    generator = random.Random(1)
+    pieces = [b"\xd9\x20", b"\xd9", b"\x00", b"\x01", b"\n", b"0123456789abcdef"]
+    for _ in range(500):
+        body = b"".join(generator.choices(pieces, k=12))
+        done = record(item("a"), writes=[replace(write(item("a")), body=body)])
+        columns = (done.id, done.controller, done.worker, done.started, done.duration)
+        assert records.unpack((*columns, records.pack(done))) == done
