@@ -23,6 +23,7 @@ from decklog.sandbox import ControlPlane
 Object = dict[str, Any]
 
 _ACCOUNT = "contender"
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _VERBS = {
     "reads": ["get", "list", "watch"],
     "writes": ["create", "update", "patch", "delete", "deletecollection"],
@@ -90,13 +91,14 @@ class Cluster:
         self.failure: DecklogError | None = None
         self._run = asyncio.current_task()
 
-    def install(self, manifests: str) -> None:
-        """Create objects from YAML, and wait until every CRD is served."""
+    async def install(self, manifests: str) -> None:
+        """Create CRDs from YAML, and wait until they are served."""
         self.plane.kubectl("create", "--filename=-", stdin=manifests)
-        self.plane.kubectl("wait", "crd", "--all", "--for=condition=Established")
+        # `kubectl wait` fails on a CRD whose conditions are still null.
+        while not all(is_true(crd, "Established") for crd in await self.items(_CRDS)):
+            await asyncio.sleep(0.1)
         # The first request for a kind starts its watch cache, and is told to retry a second later.
-        names = self.plane.kubectl("get", "crd", "--output=jsonpath={.items[*].metadata.name}").split()
-        self.plane.kubectl("get", ",".join(names))
+        self.plane.kubectl("get", ",".join(crd["metadata"]["name"] for crd in await self.items(_CRDS)))
 
     async def create(self, path: str, body: Object) -> Object:
         return msgspec.json.decode(await self._send("POST", path, json=body))
@@ -192,6 +194,11 @@ async def send_all(requests: Iterable[Awaitable[Any]]) -> None:
 def key(item: Object) -> str:
     metadata = item["metadata"]
     return f"{metadata.get('namespace', '')}/{metadata['name']}"
+
+
+def is_true(item: Object, condition: str) -> bool:
+    conditions = item.get("status", {}).get("conditions") or []
+    return any(each["type"] == condition and each["status"] == "True" for each in conditions)
 
 
 def require(condition: bool, problem: str) -> None:

@@ -22,7 +22,7 @@ from typing import Any
 
 import yaml
 
-from bench.harness.cluster import Cluster, Object, key, require, send_all
+from bench.harness.cluster import Cluster, Object, is_true, key, require, send_all
 from bench.harness.comparison import Figures, Trial, Workload, console
 from bench.harness.programs import BENCH, DECKLOG, OUT, Command, Program, decklog
 
@@ -58,7 +58,7 @@ async def run(trial: Trial) -> Figures:
     # The square root shares the scale between the two dimensions.
     cluster, side = trial.cluster, trial.scale**0.5
     tenants, members = max(1, round(20 * side)), max(2, round(25 * side))
-    cluster.install(_crds())
+    await cluster.install(_crds())
     namespaces = await _seed(cluster, tenants, members)
     count = len(namespaces)
     tenant_view, quotas = await cluster.view(_TENANTS), await cluster.view(_QUOTAS)
@@ -144,9 +144,7 @@ async def _report_usage(cluster: Cluster, namespace: str, rounds: int) -> None:
 
 
 def _is_ready(tenant: Object, members: int) -> bool:
-    status = tenant.get("status", {})
-    conditions = {each["type"]: each["status"] for each in status.get("conditions") or []}
-    return status.get("size") == members and conditions.get("Ready") == "True"
+    return is_true(tenant, "Ready") and tenant["status"].get("size") == members
 
 
 def _is_right(quota: Object, members: int, *, rounds: int) -> bool:

@@ -59,7 +59,7 @@ def missing(contender: str) -> str | None:
 
 async def seed(cluster: Cluster, count: int) -> View:
     """Install the CRD, create Widgets and follow them."""
-    cluster.install((BENCH / "widgets.crd.yaml").read_text())
+    await cluster.install((BENCH / "widgets.crd.yaml").read_text())
     await create(cluster, range(count))
     return await cluster.view(WIDGETS)
 
