@@ -30,10 +30,10 @@ class Difference:
 
     title: str
     pattern: str
-    lines: Sequence[str] = ()
+    details: Sequence[str] = ()
 
-    def __str__(self) -> str:
-        return "\n".join([self.title, *(f"    {line}" for line in self.lines)])
+    def lines(self) -> list[str]:
+        return [self.title, *(f"    {line}" for line in self.details)]
 
 
 def lacking(what: Subject | str, part: str = "", reason: str = "") -> Difference:
@@ -75,12 +75,14 @@ class Comparison:
     def comparable(self) -> bool:
         return self.verdict is not Verdict.NOT_COMPARABLE
 
-    def __str__(self) -> str:
+    def lines(self) -> list[str]:
         lines = [f"{self.verdict}: {self.note}" if self.note else str(self.verdict)]
-        lines += map(str, self.differences)
-        lines += map(str, self.missing)
+        lines += (line for difference in (*self.differences, *self.missing) for line in difference.lines())
         lines += (f"reconstructed from recorded events: {what}" for what in self.reconstructed)
-        return "\n".join(lines)
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
 
 
 def _show(value: Any) -> str:

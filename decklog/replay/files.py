@@ -15,7 +15,6 @@ import msgspec
 
 from decklog.data.records import Record
 from decklog.errors import DecklogError
-from decklog.replay.matching import content
 
 VERSION = 1
 SIZE_LIMIT = 256 << 20
@@ -76,9 +75,6 @@ def load(path: str | os.PathLike[str]) -> list[Record]:
         if len(data) > SIZE_LIMIT:
             raise DecklogError(f"{path} unpacks to more than {SIZE_LIMIT >> 20} MiB; export fewer reconciles")
         recording = msgspec.msgpack.decode(data, type=_Recording)
-        for record in recording.records:
-            for write in record.writes:
-                content(write)
     except (EOFError, gzip.BadGzipFile, zlib.error, msgspec.DecodeError, RecursionError, UnicodeError):
         raise DecklogError(f"{path} is truncated or damaged; copy or export it again") from None
     except OSError as error:

@@ -44,7 +44,10 @@ def address(write: Write) -> Address:
 
 def content(write: Write) -> Any:
     """What a write asks for. Which version it expects follows from earlier writes, and is no decision."""
-    data = msgspec.json.decode(write.body)
+    try:
+        data = msgspec.json.decode(write.body)
+    except msgspec.DecodeError:  # An effect's arguments are masked as text, which can break the JSON.
+        data = write.body.decode(errors="replace")
     if not isinstance(data, dict):
         return {"arguments": data}
     for holder in (data.get("metadata"), data.get("preconditions")):
@@ -74,7 +77,9 @@ def same_write(recorded: Write, write: Write) -> bool:
     if recorded.body == write.body:
         return True
     # A live pass masks any text that equals a Secret value in these two. A replay knows no values.
-    if write.verb is Verb.EFFECT or (write.ref.group, write.ref.kind) == ("", "Event"):
+    if write.verb is Verb.EFFECT:
+        return fits(recorded.body.decode(errors="replace"), write.body.decode())
+    if (write.ref.group, write.ref.kind) == ("", "Event"):
         return fits(_canonical(recorded), _canonical(write))
     return _canonical(recorded) == _canonical(write)
 

@@ -15,7 +15,7 @@ class Group:
 
     controller: str
     change: str
-    example: str
+    example: list[str]
     """The first one's difference, field by field."""
     count: int = 0
     reconciles: list[str] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Tally:
             if key not in self._groups and len(self._groups) >= GROUP_LIMIT:
                 key = (key[0], "other changes")
             if (group := self._groups.get(key)) is None:
-                group = self._groups[key] = Group(*key, str(example))
+                group = self._groups[key] = Group(*key, example.lines())
             group.count += 1
             if len(group.reconciles) < _EXAMPLES:
                 group.reconciles.append(comparison.recorded.id)

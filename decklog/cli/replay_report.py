@@ -1,0 +1,54 @@
+"""Prints the results of replays."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from decklog.cli import output as out
+from decklog.replay import Comparison, Verdict
+from decklog.replay.tally import Tally
+
+_EXAMPLE_LINES = 12
+_EXAMPLE_WIDTH = 200
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def indented(lines: Iterable[str], depth: int) -> None:
+    for line in lines:
+        out.echo(" " * depth + line)
+
+
+def comparison(found: Comparison, output: str) -> None:
+    record = found.recorded
+    if output == "text":
+        indented(found.lines(), 0)
+        return
+    about = {"id": record.id, "controller": record.controller, "verdict": found.verdict, "note": found.note}
+    details = {
+        "differences": [dataclasses.asdict(difference) for difference in found.differences],
+        "missing": [dataclasses.asdict(difference) for difference in found.missing],
+        "reconstructed": found.reconstructed,
+    }
+    out.print_json(about | details)
+
+
+def tally(found: Tally, output: str) -> None:
+    verdicts = {verdict.value: found.verdicts[verdict] for verdict in Verdict}
+    if output == "json":
+        groups = [dataclasses.asdict(group) for group in found.groups]
+        out.print_json({"verdicts": verdicts, "reconstructed": found.reconstructed, "groups": groups})
+        return
+    for group in found.groups:
+        title = f"{counted(group.count, 'reconcile')} of {group.controller}: {group.change}"
+        out.echo(out.clip(title, _EXAMPLE_WIDTH), bold=True)
+        out.echo(f"  such as {', '.join(group.reconciles)}")
+        indented((out.clip(line, _EXAMPLE_WIDTH) for line in group.example[:_EXAMPLE_LINES]), 2)
+        if len(group.example) > _EXAMPLE_LINES:
+            out.echo(f"      ... `decklog replay {group.reconciles[0]}` shows it all")
+        out.echo()
+    counts = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items() if number)
+    out.echo(f"{counted(found.verdicts.total(), 'reconcile')}: {counts}")
+    if found.reconstructed:
+        out.echo(f"{found.reconstructed:,} of them used reads reconstructed from recorded events.")

@@ -1,0 +1,44 @@
+"""Replays a record under pdb."""
+
+import bdb
+import inspect
+import pdb
+import sys
+from types import FrameType
+from typing import Any
+
+from decklog.api.controller import Controller
+from decklog.data.records import Record
+from decklog.replay.comparison import Comparison
+from decklog.replay.recorded import Past
+from decklog.replay.running import replay
+
+
+async def debug(
+    controller: Controller[Any, Any], record: Record, *, at_start: bool, past: Past | None = None
+) -> Comparison | None:
+    """Stop at the reconciler's first line, or else where it raises. None if the user quits midway."""
+    code = inspect.unwrap(controller.reconcile).__code__
+
+    def wait_for_reconciler(frame: FrameType, event: str, argument: Any) -> Any:
+        if frame.f_code is code:
+            pdb.Pdb().set_trace(frame)
+        return frame.f_trace
+
+    previous = sys.gettrace()
+    sys.settrace(wait_for_reconciler if at_start else previous)
+    try:
+        comparison = await replay(controller, record, past=past, timed=False)
+    except bdb.BdbQuit:
+        return None
+    finally:
+        sys.settrace(previous)
+    error = comparison.error
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, bdb.BdbQuit):
+        return None
+    if error is not None and not at_start:
+        print(f"{type(error).__name__}: {str(error)!r}")
+        pdb.post_mortem(error.__traceback__)
+    return comparison
