@@ -28,7 +28,7 @@ from bench.harness.programs import BENCH, DECKLOG, OUT, Command, Program, decklo
 
 _CONTENDERS = ("decklog", "upstream")
 _GROUP = "/apis/capsule.clastix.io/v1beta2"
-_TENANTS = f"{_GROUP}/tenants"
+TENANTS = f"{_GROUP}/tenants"
 _NAMESPACES = "/api/v1/namespaces"
 _QUOTAS = "/api/v1/resourcequotas"
 _OURS = "?labelSelector=projectcapsule.dev/tenant"
@@ -40,8 +40,8 @@ _CHILDREN = {
     "/apis/rbac.authorization.k8s.io/v1/rolebindings": 3,
     f"{_GROUP}/rulestatuses": 1,
 }
-_TENANT = yaml.safe_load((BENCH / "tenant.yaml").read_text())
-_LIMITS = _TENANT["spec"]["resourceQuotas"]["items"][0]["hard"]
+TENANT = yaml.safe_load((BENCH / "tenant.yaml").read_text())
+_LIMITS = TENANT["spec"]["resourceQuotas"]["items"][0]["hard"]
 _STORM_ROUNDS = 3
 # These differ between any two runs.
 _VOLATILE = {
@@ -58,19 +58,19 @@ async def run(trial: Trial) -> Figures:
     # The square root shares the scale between the two dimensions.
     cluster, side = trial.cluster, trial.scale**0.5
     tenants, members = max(1, round(20 * side)), max(2, round(25 * side))
-    await cluster.install(_crds())
+    await cluster.install(crds())
     namespaces = await _seed(cluster, tenants, members)
     count = len(namespaces)
-    tenant_view, quotas = await cluster.view(_TENANTS), await cluster.view(_QUOTAS)
+    tenant_view, quotas = await cluster.view(TENANTS), await cluster.view(_QUOTAS)
 
     with Program(cluster, _command(trial.contender)) as program:
         times = await asyncio.gather(
-            tenant_view.wait_for(tenants, lambda tenant: _is_ready(tenant, members)),
+            tenant_view.wait_for(tenants, lambda tenant: is_ready(tenant, members)),
             quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=0)),
         )
         await program.wait_quiet()
         bring_up = await cluster.requests()
-        await _check(cluster, tenants, members, rounds=0)
+        await check(cluster, tenants, members, rounds=0)
 
         began = time.perf_counter()
         for rounds in range(1, _STORM_ROUNDS + 1):
@@ -89,7 +89,7 @@ async def run(trial: Trial) -> Figures:
             "cpu_seconds": program.cpu_seconds(),
             "peak_memory_mb": program.peak_memory_mb(),
         }
-    await _check(cluster, tenants, members, rounds=_STORM_ROUNDS)
+    await check(cluster, tenants, members, rounds=_STORM_ROUNDS)
     await _save_objects(cluster, _objects_file(trial.contender))
     return figures
 
@@ -106,7 +106,7 @@ def _missing(contender: str) -> str | None:
     return None
 
 
-def _crds() -> str:
+def crds() -> str:
     if folder := os.environ.get("BENCH_CAPSULE_CRDS"):
         return "\n---\n".join(path.read_text() for path in Path(folder).glob("*.yaml"))
     manifests = subprocess.check_output([DECKLOG, "manifests", "--controller", "capsule-tenant"])
@@ -116,10 +116,10 @@ def _crds() -> str:
 
 
 async def _seed(cluster: Cluster, tenants: int, members: int) -> list[str]:
-    kind = {"apiVersion": _TENANT["apiVersion"], "kind": "Tenant"}
+    kind = {"apiVersion": TENANT["apiVersion"], "kind": "Tenant"}
     namespaces = []
     for name in (f"t{number}" for number in range(tenants)):
-        tenant = await cluster.create(_TENANTS, {**_TENANT, "metadata": {"name": name}})
+        tenant = await cluster.create(TENANTS, {**TENANT, "metadata": {"name": name}})
         owner = {**kind, "name": name, "uid": tenant["metadata"]["uid"]}
         # Capsule's admission webhook would add both.
         metadata = {"ownerReferences": [owner], "labels": {"capsule.clastix.io/tenant": name}}
@@ -143,7 +143,7 @@ async def _report_usage(cluster: Cluster, namespace: str, rounds: int) -> None:
     await cluster.patch(path, {"status": {"used": used}})
 
 
-def _is_ready(tenant: Object, members: int) -> bool:
+def is_ready(tenant: Object, members: int) -> bool:
     return is_true(tenant, "Ready") and tenant["status"].get("size") == members
 
 
@@ -159,12 +159,12 @@ def _is_right(quota: Object, members: int, *, rounds: int) -> bool:
     )
 
 
-async def _check(cluster: Cluster, tenants: int, members: int, *, rounds: int) -> None:
+async def check(cluster: Cluster, tenants: int, members: int, *, rounds: int) -> None:
     for path, each in _CHILDREN.items():
         found = len(await cluster.items(path + _OURS))
         require(found == each * tenants * members, f"{found} objects in {path}")
-    for tenant in await cluster.items(_TENANTS):
-        require(_is_ready(tenant, members), f"Tenant {tenant['metadata']['name']} is not Ready")
+    for tenant in await cluster.items(TENANTS):
+        require(is_ready(tenant, members), f"Tenant {tenant['metadata']['name']} is not Ready")
     for quota in await cluster.items(_QUOTAS):
         require(_is_right(quota, members, rounds=rounds), f"ResourceQuota {key(quota)} is wrong")
 
@@ -174,7 +174,7 @@ def _objects_file(contender: str) -> Path:
 
 
 async def _save_objects(cluster: Cluster, file: Path) -> None:
-    paths = [_TENANTS, _NAMESPACES, f"{_GROUP}/globalresourcequotas", *(path + _OURS for path in _CHILDREN)]
+    paths = [TENANTS, _NAMESPACES, f"{_GROUP}/globalresourcequotas", *(path + _OURS for path in _CHILDREN)]
     objects = {
         f"{Path(path.removesuffix(_OURS)).name} {key(item)}": _stable(item)
         for path in paths
