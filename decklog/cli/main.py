@@ -24,6 +24,7 @@ COMMANDS = {
     "replay": "decklog.cli.replay:replay",
     "export": "decklog.cli.replay:export",
     "quota": "decklog.cli.audit_quota:quota",
+    "manifests": "decklog.cli.manifests:manifests",
     "db": "decklog.cli.db:db",
     "status": "decklog.cli.status:status",
 }
