@@ -109,7 +109,9 @@ def _missing(contender: str) -> str | None:
 def crds() -> str:
     if folder := os.environ.get("BENCH_CAPSULE_CRDS"):
         return "\n---\n".join(path.read_text() for path in Path(folder).glob("*.yaml"))
-    manifests = subprocess.check_output([DECKLOG, "manifests", "--controller", "capsule-tenant"])
+    manifests = subprocess.check_output(
+        [DECKLOG, "manifests", "--stand-ins", "--controller", "capsule-tenant"]
+    )
     return yaml.safe_dump_all(
         each for each in yaml.safe_load_all(manifests) if each["kind"] == "CustomResourceDefinition"
     )
