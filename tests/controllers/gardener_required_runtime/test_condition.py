@@ -1,0 +1,203 @@
+"""How the condition is written, and when it must not be."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from decklog.data.records import Outcome
+from decklog.kinds import CustomResourceDefinition
+from decklog.manifests import rbac
+from decklog.workers.controllers.gardener_required_runtime import controller
+from decklog.workers.controllers.gardener_required_runtime.models import DNSRecord, Extension, Garden
+from tests.controllers.gardener_required_runtime.gardens import (
+    condition,
+    conditions,
+    extension,
+    extension_object,
+    garden,
+    remove,
+    required,
+    wrote_false,
+)
+
+LONG_AGO = dict.fromkeys(("lastTransitionTime", "lastUpdateTime"), "2020-01-01T00:00:00Z")
+
+
+def foreign(type):
+    return {"type": type, "status": "Progressing", "reason": "R", "message": "", "codes": ["ERR"], **LONG_AGO}
+
+
+def set_conditions(rig, name, *entries):
+    rig.patch(Extension, name, {"status": {"conditions": entries}}, subresource="status")
+
+
+@contextmanager
+def lagging(rig, model):
+    """Hold back one kind's events from the worker, as a slow watch would."""
+    cache, held = rig.worker.cache, []
+    deliver = cache.apply
+    cache.apply = lambda batch, *rest: (
+        held.append((batch, *rest)) if batch.feed.kind == rig.kind(model) else deliver(batch, *rest)
+    )
+
+    async def catch_up():
+        del cache.apply
+        for arguments in held:
+            deliver(*arguments)
+
+    try:
+        yield
+    finally:
+        rig.call(catch_up())
+
+
+def test_g1_an_altered_or_removed_condition_is_put_back(rig):
+    rig.apply(extension("edited", "Extension", autoEnable=["garden"]), extension("bystander"))
+    rig.settle()
+    mark = rig.mark()
+    for entries in [condition(rig, "edited") | {"status": "False"}], []:
+        set_conditions(rig, "edited", *entries)
+        assert required(rig, "edited") == "Extension"
+    assert rig.records("bystander", since=mark) == []
+
+
+def test_g8_wording(rig):
+    rig.apply(extension("yes", "DNSRecord", "BackupEntry", "BackupBucket"), extension("no"))
+    rig.apply(garden(backup="yes", dns=["yes"]), extension_object("DNSRecord", "yes"))
+    rig.settle()
+    assert [
+        [condition(rig, name)[key] for key in ("status", "reason", "message")] for name in ("yes", "no")
+    ] == [
+        ["True", "ExtensionRequired", "Extension required for kinds [BackupBucket BackupEntry DNSRecord]"],
+        ["False", "ExtensionNotRequired", "Extension not required for any kind"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "moved"),
+    [
+        ({}, set()),
+        ({"status": "Unknown"}, {"lastTransitionTime"}),
+        ({"reason": "Other"}, {"lastUpdateTime"}),
+        ({"message": "Other"}, {"lastUpdateTime"}),
+        ({"codes": ["ERR"]}, {"lastUpdateTime"}),
+    ],
+)
+def test_g9_each_time_follows_its_own_fields(rig, before, moved):
+    rig.apply(extension("timed"))
+    rig.settle()
+    first = condition(rig, "timed")
+    assert first.keys() == {"type", "status", "reason", "message", *LONG_AGO}
+    set_conditions(rig, "timed", first | LONG_AGO | before)
+    rig.settle()
+    after = condition(rig, "timed")
+    assert {key for key, time in LONG_AGO.items() if after[key] != time} == moved
+    assert after | LONG_AGO == first | LONG_AGO
+
+
+def test_g10_other_conditions_and_fields_stay_in_place(rig):
+    rig.apply(extension("shared", "Extension"))
+    rig.settle()
+    set_conditions(rig, "shared", foreign("First"), condition(rig, "shared"), foreign("Last"))
+    rig.patch(Extension, "shared", {"status": {"observedGeneration": 7}}, subresource="status")
+    rig.apply(garden(extensions=["shared"]))
+    assert required(rig, "shared") == "Extension"
+    assert conditions(rig, "shared") == [foreign("First"), condition(rig, "shared"), foreign("Last")]
+    assert rig.get(Extension, "shared")["status"]["observedGeneration"] == 7
+
+
+def test_g10_a_conflict_loses_nobodys_condition(rig):
+    rig.apply(extension("raced", "Extension"))
+    rig.settle()
+    with lagging(rig, Extension):
+        set_conditions(rig, "raced", condition(rig, "raced"), foreign("Unseen"))
+        rig.apply(garden(extensions=["raced"]))
+        rig.wait(lambda: Outcome.CONFLICT in [record.outcome for record in rig.records("raced")])
+    assert required(rig, "raced") == "Extension"
+    assert conditions(rig, "raced")[1] == foreign("Unseen")
+
+
+def test_g10_g11_a_start_sends_nothing_when_all_is_right(rig):
+    rig.apply(extension("needed", "DNSRecord"), extension("unneeded", "DNSRecord"))
+    rig.apply(extension_object("DNSRecord", "needed"))
+    rig.settle()
+    mark, requests = rig.mark(), len(rig.requests)
+    rig.restart()
+    rig.settle()
+    assert {record.primary.name for record in rig.records(since=mark)} == {"needed", "unneeded"}
+    assert rig.requests[requests:] == []
+
+
+def test_g11_no_false_while_an_objects_watch_lags(rig):
+    rig.apply(garden(dns=["lag"]))
+    rig.settle()
+    rig.apply(extension("lag", "DNSRecord"))
+    rig.settle()
+    with lagging(rig, DNSRecord):
+        rig.apply(extension_object("DNSRecord", "lag"))
+        mark = rig.mark()
+        rig.apply(garden())
+        rig.wait(lambda: rig.records("lag", since=mark))
+    assert required(rig, "lag") == "DNSRecord"
+    assert not wrote_false(rig, "lag")
+
+
+def test_g11_no_false_while_the_gardens_watch_lags(rig):
+    with lagging(rig, Garden):
+        rig.apply(garden(backup="new"), extension("new", "BackupBucket"))
+        rig.wait(lambda: condition(rig, "new"))
+    assert required(rig, "new") == "BackupBucket"
+    assert not wrote_false(rig, "new")
+
+
+def test_g11_a_failed_list_writes_nothing_and_is_retried(rig):
+    rig.apply(extension_object("DNSRecord", "denied"), extension("denied", "DNSRecord"))
+    assert required(rig, "denied") == "DNSRecord"
+    role = f"decklog:kube-system:{rig.account}"
+    rules = rig.get("clusterroles", role)["rules"]
+    reduced = [rule | {"verbs": [verb for verb in rule["verbs"] if verb != "list"]} for rule in rules]
+    rig.patch("clusterroles", role, {"rules": reduced})
+    review = {
+        "user": rig.user,
+        "resourceAttributes": {"verb": "list", "group": "operator.gardener.cloud", "resource": "gardens"},
+    }
+    asked = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SubjectAccessReview",
+        "metadata": {},
+        "spec": review,
+    }
+    rig.wait(lambda: not rig.create(asked)["status"]["allowed"])
+    mark = rig.mark()
+    remove(rig, "DNSRecord", "denied")
+    rig.wait(lambda: rig.records("denied", since=mark)[-1].error.code == 403)
+    assert condition(rig, "denied")["status"] == "True"
+    rig.patch("clusterroles", role, {"rules": rules})
+    rig.wait(lambda: condition(rig, "denied")["status"] == "False")
+
+
+def test_g12_a_missing_crd_blocks_nothing_and_is_noticed_later(rig, garden_crds):
+    name = "backupentries.extensions.gardener.cloud"
+    rig.stop()
+    rig.delete(CustomResourceDefinition, name)
+    rig.wait(lambda: rig.get(CustomResourceDefinition, name) is None)
+    rig.start()
+    rig.apply(extension("late", "BackupEntry"))
+    assert required(rig, "late") == ""
+    rig.install(*garden_crds)
+    rig.apply(extension_object("BackupEntry", "late"))
+    assert required(rig, "late") == "BackupEntry"
+
+
+def test_g13_the_condition_is_the_only_write(rig):
+    rig.apply(extension("only"))
+    rig.settle()
+    assert {(write.verb, write.ref.kind, write.subresource) for write in rig.writes()} == {
+        ("patch", "Extension", "status")
+    }
+    _, role, _ = rbac([(controller, controller.load_settings({}))], name="a", namespace="b")
+    writing = [rule for rule in role["rules"] if set(rule["verbs"]) - {"get", "list", "watch"}]
+    assert writing == [
+        {"apiGroups": ["operator.gardener.cloud"], "resources": ["extensions/status"], "verbs": ["patch"]}
+    ]
+    assert controller.metrics == []
