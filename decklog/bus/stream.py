@@ -35,11 +35,14 @@ T = TypeVar("T")
 _PLAIN, _COMPRESSED, _PART, _HEAD = b"0", b"1", b"2", b"3"  # The first byte of each message.
 _COMPRESS_FROM = 4096
 _HEADER_ROOM = 1024  # Headers count towards max_payload, and going over it closes the connection.
+_OVERHEAD = 256  # At most this is stored with a message: its subject, headers and checksum.
+_USABLE = 15 / 16
 _PULL = 32  # Messages asked for at a time, which bounds a reader's buffer.
 _PULL_SECONDS = 1.0
 _NANOSECONDS = 10**9
 
 STREAM_NOT_FOUND, MESSAGE_NOT_FOUND, NAME_IN_USE, WRONG_LAST_SEQUENCE = 10059, 10037, 10058, 10071
+STORE_FAILED = 10077
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Stream(Generic[T]):
         self._prefix = prefix
         self._decode = msgspec.msgpack.Decoder(type).decode
         self._config = config
+        self._allowance = 0  # Bytes to append before looking at the stream's size again.
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
 
@@ -145,6 +149,7 @@ class Stream(Generic[T]):
         message = (
             _PLAIN + data if len(data) < _COMPRESS_FROM else _COMPRESSED + self._compressor.compress(data)
         )
+        await self._reserve(len(message))
         limit = (await self._connection.client()).max_payload - _HEADER_ROOM
         if len(message) > limit:
             parts: list[int] = []
@@ -288,6 +293,16 @@ class Stream(Generic[T]):
             raise
         stored = msgspec.json.decode(answer, type=_Found).message
         return stored.seq, base64.b64decode(stored.data)
+
+    async def _reserve(self, size: int) -> None:
+        """Stop short of the limit. nats-server 2.9 checks it without a message's overhead, and makes room
+        for one that just does not fit by dropping the oldest, whatever `discard` says."""
+        self._allowance -= size + _OVERHEAD
+        if self._allowance < 0 and self._config.get("discard") == "new":
+            state = await self.state()
+            if 0 < state.max_bytes * _USABLE < state.bytes + size + _OVERHEAD:
+                raise Rejected(f"{self.name} is full: check that a recorder is storing it", STORE_FAILED)
+            self._allowance = state.max_bytes // 1024  # Of the reserve, which covers 64 writers.
 
     async def _publish(
         self, subject: str, message: bytes, after: int | None, id: str, first: bool = False
