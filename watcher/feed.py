@@ -70,6 +70,7 @@ class FeedWatcher:
             None  # What was last published about a failing or absent kind.
         )
         self._broken = "the watcher was restarted" if resume else ""
+        self._caught_up = 0.0  # Until then, a resumed watch may still be replaying what it missed.
         self._asked = asyncio.Event()
         self._kube = kube
         self._publisher = publisher
@@ -116,7 +117,7 @@ class FeedWatcher:
         try:
             current = (await self._page("", limit=1)).metadata.resource_version
             if int(current) >= int(self._version):
-                self._broken = ""
+                self._broken, self._caught_up = "", time.monotonic() + self._timing.stall_seconds
                 return
         except (ApiError, ValueError, msgspec.DecodeError):
             pass
@@ -199,6 +200,8 @@ class FeedWatcher:
         if error is not None:
             raise error
         self._version = ""
+        if time.monotonic() < self._caught_up:
+            self._broken, self._caught_up = "the watcher was restarted", 0.0
 
     async def _watch_on(self) -> None:
         seconds = self._timing.watch_seconds
