@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from datetime import timedelta
 from importlib.util import find_spec
 
 from decklog import Controller, DecklogError, Key, Keys, Resource, View
@@ -28,7 +29,8 @@ TRACKING_ID = "greenhouse.sap/tracking-id"
 _PREFIX = "DECKLOG_GREENHOUSE_PLUGIN_"
 _EXISTENCE = ["metadata.uid"]  # No update changes it, so only arrivals and removals count.
 
-controller = Controller("greenhouse-plugin", Plugin, settings=Settings)
+# A pass may have to wait its turn for Helm, render twice and then warm a mirror.
+controller = Controller("greenhouse-plugin", Plugin, settings=Settings, timeout=timedelta(minutes=5))
 controller.allow(Plugin, "update", subresource="finalizers")
 controller.allow(HelmRelease, "create", "patch", "delete")
 controller.allow(PluginPreset, "patch")
@@ -39,7 +41,7 @@ controller.allow(Secret, "get", "list")
 _LABELS = ("pluginDefinition", "clusterName", "plugin", "namespace", "owned_by")
 ready_gauge = controller.gauge("greenhouse_plugin_ready", "1 if the Plugin is ready", _LABELS)
 passes_counter = controller.counter(
-    "greenhouse_plugin_reconcile_total", "Passes over a Plugin", (*_LABELS, "result", "reason")
+    "greenhouse_plugin_reconcile_total", "Passes over a Plugin", (*_LABELS, "result", "reason"), per_key=True
 )
 ownerless_gauge = controller.gauge(
     "greenhouse_owned_by_label_missing",

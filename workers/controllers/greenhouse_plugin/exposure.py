@@ -14,11 +14,13 @@ from typing import Any
 
 import msgspec
 
-from decklog import Client, Context, DecklogError, Model, SecretValue, field, to_data
+from decklog import DecklogError, Model, SecretValue, field, to_data
 from decklog.kinds import Secret
 
+from .clusters import cluster_of, connect
 from .documents import InvalidDocument, objects_in
-from .resources import Plugin, Settings
+from .report import Exposure, Report
+from .resources import Plugin
 
 EXPOSE = "greenhouse.sap/expose"
 MAX_RELEASE = 32 << 20  # A Secret holds 768 KiB of gzip, which could unpack to a thousand times that.
@@ -73,10 +75,26 @@ class _Object(Model):
     spec: _Spec = field(default_factory=_Spec)
 
 
-async def fetch_exposed(
-    ctx: Context[Settings], client: Client, plugin: Plugin, *, proxied: bool
-) -> dict[str, Any] | None:
-    """`status.exposedServices`, or None if there is no release. Only the newest revision is downloaded."""
+def has_proxy(report: Report) -> bool:
+    """Whether service-proxy serves the Plugin's cluster."""
+    if (cluster := cluster_of(report)) is None:
+        return False
+    return cluster.metadata.annotations.get("greenhouse.sap/service-proxy-disabled", "").lower() != "true"
+
+
+async def read_exposed(report: Report) -> Exposure:
+    """It is read at most once a pass."""
+    if report.exposure is msgspec.UNSET:
+        try:
+            report.exposure = await _fetch_exposed(report)
+        except DecklogError as error:
+            report.exposure = error
+    return report.exposure
+
+
+async def _fetch_exposed(report: Report) -> dict[str, Any] | None:
+    """Only the newest revision is downloaded."""
+    plugin, ctx, client = report.plugin, report.ctx, await connect(report)
     namespace, labels = plugin.release_namespace, {"owner": "helm", "name": plugin.release_name}
     revisions = [
         (int(version), stored.metadata.name)
@@ -87,7 +105,9 @@ async def fetch_exposed(
         return None
     if "release" not in newest.data:
         raise DecklogError(f"Secret {newest.key} has no key release")
-    services, ingresses = await ctx.observe(read_release, newest.data["release"], namespace, proxied)
+    services, ingresses = await ctx.observe(
+        read_release, newest.data["release"], namespace, has_proxy(report)
+    )
     by_url = {_proxy_url(plugin, service.name, ctx.settings.dns_domain): service for service in services}
     return {url: to_data(entry) for url, entry in (by_url | ingresses).items()}
 

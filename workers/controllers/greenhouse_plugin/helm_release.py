@@ -8,8 +8,9 @@ from typing import Any
 
 from decklog import ApiError, Conflict, Metadata, NotOwned, replace, to_data
 
+from .clusters import KUBECONFIG_KEY, cluster_of
 from .mirroring import mirror_images
-from .report import CLUSTER_ACCESS_FAILED, CREATED, DELETE, NO_DEFINITION, Failure, Report
+from .report import CREATED, DELETE, NO_DEFINITION, Failure, Report
 from .resources import (
     DEFINITIONS,
     RECONCILE,
@@ -22,21 +23,7 @@ from .resources import (
 )
 from .values import nested, resolve_options
 
-KUBECONFIG_KEY = "greenhousekubeconfig"
 _REQUESTS = ("reconcile.fluxcd.io/requestedAt", "reconcile.fluxcd.io/resetAt")
-
-
-def cluster_of(report: Report) -> Cluster | None:
-    """None for the central cluster."""
-    if not (name := report.plugin.spec.cluster_name):
-        return None
-    if (cluster := report.ctx.get(Cluster, name)) is None:
-        raise cluster_failure(f"cluster {name} does not exist")
-    return cluster
-
-
-def cluster_failure(message: str) -> Failure:
-    return Failure(CLUSTER_ACCESS_FAILED, message, "cluster_access_failed")
 
 
 def definition_of(report: Report) -> Definition:
@@ -79,7 +66,7 @@ async def write_release(report: Report) -> None:
     annotations: Any = dict.fromkeys(_REQUESTS, plugin.metadata.annotations.get(RECONCILE) or None)
     release = HelmRelease(metadata=Metadata(name=plugin.metadata.name, annotations=annotations), spec=spec)
     try:
-        await ctx.ensure(release, exact=["spec"])
+        await ctx.ensure(release, exact=["spec"], verbatim=["spec.values"])
     except Conflict:
         raise
     except (ApiError, NotOwned) as error:

@@ -3,20 +3,25 @@
 Upstream: oci_mirror.go.
 """
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import msgspec
 
 from decklog import ApiError, DecklogError, EffectError, SecretValue
 from decklog.kinds import ConfigMap
 
 from .documents import InvalidDocument, load_yaml
+from .exposure import read_exposed
 from .images import Image, MirrorConfig, parse_image
 from .registry import Registry, warm_mirror
-from .rendering import Rendering, render_images
+from .rendering import Rendering, render_images, render_with_secrets
 from .report import Failure, Report
 from .resources import Chart, Organization, SecretKey
 from .values import Resolved
 
 _CONFIG_KEY = "containerRegistryConfig"
+_STAND_IN = "stand-in-for-a-secret"
 
 
 async def mirror_images(report: Report, chart: Chart, options: Resolved) -> list[dict[str, str]]:
@@ -27,6 +32,10 @@ async def mirror_images(report: Report, chart: Chart, options: Resolved) -> list
         registry = await _registry(report, config)
     except DecklogError as error:
         raise _unreplicated(f"Failed to read Organization registry mirror configuration: {error}") from None
+    # Once a Secret's value is revealed, its text is masked in every later result of the pass. A user
+    # called `grafana` must not take the name from the Service `grafana`, so read what is public first.
+    if registry.login or any(isinstance(source, SecretKey) for source in options.values()):
+        await read_exposed(report)
     try:
         images = await _render(report, chart, options)
     except (ApiError, EffectError) as error:
@@ -91,7 +100,17 @@ async def _render(report: Report, chart: Chart, options: Resolved) -> list[Image
         chart=chart,
         release=plugin.release_name,
         namespace=plugin.release_namespace,
-        options=[(name, None if name in secrets else value) for name, value in options.items()],
-        secrets=secrets,
+        options=[(name, _STAND_IN if name in secrets else value) for name, value in options.items()],
     )
-    return list(filter(None, map(parse_image, await ctx.observe(render_images, rendering))))
+    if not secrets:
+        return _parsed(await ctx.observe(render_images, rendering))
+    # An image that is also there without the Secrets is public, even if one of them spells its name.
+    public: list[str] = []
+    with suppress(EffectError):  # The chart may insist on what only the real values have.
+        public = await ctx.observe(render_images, rendering)
+    found = await ctx.observe(render_with_secrets, rendering, secrets, public)
+    return _parsed(public[entry] if isinstance(entry, int) else entry for entry in found)
+
+
+def _parsed(references: Iterable[str]) -> list[Image]:
+    return list(filter(None, map(parse_image, references)))

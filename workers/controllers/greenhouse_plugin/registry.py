@@ -22,7 +22,7 @@ _ACCEPT = (
     "application/vnd.docker.distribution.manifest.v2+json"
 )
 _MAX_ANSWER = 4 << 20  # The size of manifest that the distribution specification asks clients to accept.
-_SECONDS = 40  # For all the images together. With pulling and rendering, that fits in a pass.
+_SECONDS = 40  # For all the images together.
 _CONNECTIONS = 4
 
 
@@ -66,7 +66,9 @@ async def warm_mirror(registry: Registry, images: list[tuple[str, str]]) -> None
     host, _, prefix = registry.address.strip().rstrip("/").partition("/")
     local = is_loopback(f"//{host}")
     origin = f"{'http' if local or registry.insecure else 'https'}://{host}"
-    login = registry.login and b":".join(value.reveal().strip(b"\r\n") for value in registry.login)
+    if not all(credentials := [value.reveal().strip(b"\r\n") for value in registry.login or ()]):
+        raise DecklogError("the mirror's Secret has an empty username or password")
+    login = b":".join(credentials)
 
     async def warm(path: str, version: str) -> str:
         repository = _Repository(session, origin, f"{prefix}/{path}".lstrip("/"), login)
@@ -93,7 +95,7 @@ async def warm_mirror(registry: Registry, images: list[tuple[str, str]]) -> None
 
 
 class _Repository:
-    def __init__(self, session: aiohttp.ClientSession, origin: str, name: str, login: bytes | None) -> None:
+    def __init__(self, session: aiohttp.ClientSession, origin: str, name: str, login: bytes) -> None:
         self.name = name
         self._session = session
         self._origin = origin

@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 from cachetools import TTLCache
 
-from decklog import DecklogError, Model, SecretValue
+from decklog import DecklogError, Model, SecretValue, replace
 
 from .images import images_in
 from .paths import build_values
@@ -48,8 +48,6 @@ class Rendering(Model):
     release: str
     namespace: str
     options: list[tuple[str, Any]]
-    secrets: dict[str, SecretValue]
-    """The values of the options that come from Secrets."""
 
 
 @lru_cache(maxsize=1)
@@ -57,10 +55,19 @@ def _slots(_: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
     return asyncio.Semaphore(4)  # A large chart takes Helm hundreds of megabytes.
 
 
+async def render_with_secrets(
+    job: Rendering, secrets: dict[str, SecretValue], public: list[str]
+) -> list[int | str]:
+    """`render_images`, with these options from Secrets. An image in `public` comes back as its position."""
+    revealed = {name: value.reveal().decode(errors="replace") for name, value in secrets.items()}
+    options = [(name, revealed.get(name, value)) for name, value in job.options]
+    positions = {image: position for position, image in enumerate(public)}
+    return [positions.get(image, image) for image in await render_images(replace(job, options=options))]
+
+
 async def render_images(job: Rendering) -> list[str]:
     """The image references in the chart's manifests and hooks."""
-    revealed = {name: value.reveal().decode(errors="replace") for name, value in job.secrets.items()}
-    values = build_values((name, revealed.get(name, value)) for name, value in job.options)
+    values = build_values(job.options)
     inputs = msgspec.json.encode([job.chart, job.release, job.namespace, values], order="sorted")
     if (images := _images.get(key := hashlib.sha256(inputs).digest())) is None:
         async with _slots(asyncio.get_running_loop()):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
 from decklog import Condition, Context, DecklogError, SecretValue, to_data
 from decklog.kinds import Secret
 
@@ -19,6 +21,9 @@ CLUSTER_ACCESS_FAILED = "ClusterAccessFailed"
 NO_DEFINITION = "PluginDefinitionNotAvailable"
 
 _MESSAGE_LIMIT = 32_768  # Kubernetes' own limit for a condition.
+
+Exposure = dict[str, Any] | DecklogError | None
+"""`status.exposedServices`; or why it could not be read; or None if there is no release yet."""
 
 
 class Failure(DecklogError):
@@ -39,6 +44,7 @@ class Report:
         self.conditions = {entry.type: entry for entry in plugin.status.status_conditions.conditions}
         self.fields: dict[str, Any] = {}
         self.failures: list[Failure] = []
+        self.exposure: Exposure | UnsetType = UNSET
         self._secrets: dict[str, Secret | None] = {}
 
     def set(self, type: str, holds: bool | None, reason: str | None = None, message: str | None = "") -> None:

@@ -7,11 +7,12 @@ import hashlib
 from datetime import timedelta
 from typing import Any
 
-from decklog import ApiError, Client, Condition, Conflict, DecklogError, to_data
+from decklog import ApiError, Condition, Conflict, DecklogError, to_data
 
+from .clusters import connect
 from .documents import go_json
-from .exposure import fetch_exposed
-from .helm_release import KUBECONFIG_KEY, cluster_failure, cluster_of, definition_of
+from .exposure import has_proxy, read_exposed
+from .helm_release import definition_of
 from .report import (
     CLUSTER_ACCESS_FAILED,
     CREATED,
@@ -23,9 +24,8 @@ from .report import (
     Failure,
     Report,
 )
-from .resources import OWNED_BY, Cluster, DefinitionSpec, HelmRelease, Snapshot, Team, find
+from .resources import OWNED_BY, DefinitionSpec, HelmRelease, Snapshot, Team, find
 
-_SECRET_TYPES = ("greenhouse.sap/kubeconfig", "greenhouse.sap/oidc")
 _NOT_READY = {
     CLUSTER_ACCESS_FAILED: "cluster access not ready",
     NO_DEFINITION: "PluginDefinition not available",
@@ -37,8 +37,7 @@ _FIRST_LOOK, _LAST_LOOK = timedelta(seconds=5), timedelta(minutes=5)
 async def report_status(report: Report) -> None:
     plugin, ctx, fields = report.plugin, report.ctx, report.fields
     try:
-        cluster = cluster_of(report)
-        client = await _connect(report, cluster) if cluster else ctx
+        await connect(report)
         definition = definition_of(report).spec
     except Failure as failure:
         report.fail(CREATED, failure)
@@ -64,7 +63,7 @@ async def report_status(report: Report) -> None:
             report.set(name, False, "", f"failed to load Flux HelmRelease: {plugin.metadata.name} not found")
     else:
         await _report_release(report, definition, release)
-        await _report_exposed(report, client, cluster, release)
+        await _report_exposed(report, release)
     _report_ready(report, definition)
     labels = {"ui-plugin": fields["ui_application"], "plugin-exposed-services": fields["exposed_services"]}
     try:
@@ -75,23 +74,6 @@ async def report_status(report: Report) -> None:
         raise
     except ApiError as error:
         report.failures.append(Failure("", f"failed to label the Plugin: {error}", "labelling_failed"))
-
-
-async def _connect(report: Report, cluster: Cluster) -> Client:
-    name = cluster.metadata.name
-    if cluster.status.ready.status != "True":
-        raise cluster_failure(f"cluster {name} is not ready")
-    try:
-        secret = await report.secret(name)
-    except ApiError as error:
-        raise cluster_failure(f"failed to get secret for cluster {name}: {error}") from None
-    if secret is None:
-        raise cluster_failure(f"failed to get secret for cluster {name}: Secret {name} does not exist")
-    if secret.type not in _SECRET_TYPES:
-        raise cluster_failure(f"cannot access cluster {name}: its Secret is not of type {_SECRET_TYPES[0]}")
-    if not (kubeconfig := secret.data.get(KUBECONFIG_KEY) or secret.data.get("kubeconfig")):
-        raise cluster_failure(f"cannot access cluster {name}: its Secret does not contain a kubeconfig")
-    return report.ctx.remote(kubeconfig, str(cluster.key))
 
 
 def summarize(release: HelmRelease) -> tuple[Condition, dict[str, Any], bool]:
@@ -150,18 +132,11 @@ async def _checksum(report: Report) -> str | None:
     return hashlib.sha256("".join(parts).encode()).hexdigest() if parts else None
 
 
-async def _report_exposed(
-    report: Report, client: Client, cluster: Cluster | None, release: HelmRelease
-) -> None:
+async def _report_exposed(report: Report, release: HelmRelease) -> None:
     plugin, ctx = report.plugin, report.ctx
-    opt_out = cluster.metadata.annotations.get("greenhouse.sap/service-proxy-disabled", "") if cluster else ""
-    proxied = cluster is not None and opt_out.lower() != "true"
-    try:
-        exposed = await fetch_exposed(ctx, client, plugin, proxied=proxied)
-    except DecklogError as error:
-        report.fail(
-            SYNCED, Failure("", f"failed to get exposed services: {error}", "exposed_services_failed")
-        )
+    if isinstance(exposed := await read_exposed(report), DecklogError):
+        message = f"failed to get exposed services: {exposed}"
+        report.fail(SYNCED, Failure("", message, "exposed_services_failed"))
         return
     report.fields["exposed_services"] = exposed or None
     if exposed is None:
@@ -170,7 +145,7 @@ async def _report_exposed(
         # Every new Plugin waits here for Flux, so this backs off without counting as an error.
         age = ctx.now - (release.metadata.creation_timestamp or ctx.now)
         ctx.requeue(min(max(age, _FIRST_LOOK), _LAST_LOOK))
-    elif exposed or proxied:
+    elif exposed or has_proxy(report):
         report.set(SYNCED, True, "", "Fetched exposed services successfully")
     else:
         report.set(SYNCED, True, "ExposedServicesDisabled", "exposed services are disabled for this cluster")
