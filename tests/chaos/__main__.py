@@ -77,7 +77,7 @@ def broken(names):
     missed = []
     with open_site() as site:
         for name in names or BREAKS:
-            site.restart_with(BREAKS[name].env)
+            site.restart_with(BREAKS[name].env, site.members)
             verdict = run_seed(site, 0, parse(BREAKS[name].faults), patience_seconds=10)
             noticed = Counter(violation.rule for violation in verdict.violations)
             click.echo(f"{name}: expected {BREAKS[name].violation!r}, found {dict(noticed)}")

@@ -64,6 +64,7 @@ def run_seed(site, seed, rounds, *, patience_seconds=40, sql_outage_seconds=4):
             time.sleep(dice.uniform(0.5, 1.5))
             site.supervise()
             site.staff()
-    violations = oracle.judge()
+    if violations := oracle.judge():
+        (site.directory / f"{editor.namespace}.timeline").write_text(oracle.timeline())
     editor.clear()
     return Verdict(violations, oracle.counts, time.monotonic() - began)

@@ -88,7 +88,7 @@ def full(site, stream):
         site.jetstream("UPDATE", stream, info["config"])
 
 
-def ambush(site, matches, act, **effects):
+def ambush(site, matches, act, bait=lambda: None, **effects):
     """Act on the part that sends the next such request, before it gets an answer. Returns the part."""
     caught = []
 
@@ -98,6 +98,7 @@ def ambush(site, matches, act, **effects):
             act(member)
 
     with site.api.rule(matches, then=then, times=1, **effects) as rule:
+        bait()
         rule.hit.wait(_AMBUSH_SECONDS)
         awaited, rule.times = rule.times, 0
         if not awaited:

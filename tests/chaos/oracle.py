@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 import sqlalchemy as sa
@@ -112,6 +112,18 @@ class Oracle:
         self.counts["outcome unknown"] += sum(record.outcome is Outcome.UNKNOWN for _, record, _ in writes)
         return found
 
+    def timeline(self):
+        """All that the verdict rests on, in order of time."""
+        moments = [(each.at, each) for each in (*self._editor.edits, *self.writes())]
+        moments += [(row.at, f"Event{row}") for row in self.events(schema.events.c.at)]
+        moments += [(gap.since or 0, gap) for gap in self.gaps(None)]
+        for r in self.records():
+            moments.append(
+                (r.started, f"Pass({r.id} {r.controller} {r.primary.name} {r.worker} {r.outcome})")
+            )
+        moments.sort(key=lambda moment: moment[0])
+        return "".join(f"{datetime.fromtimestamp(at, UTC):%T.%f} {what}\n" for at, what in moments)
+
     def _eventually(self, rule, check):
         def passes():
             self._site.supervise()
@@ -184,15 +196,17 @@ class Oracle:
                 assert same, f"{write} is recorded as {known.verb} {known.ref}"
         self.counts["writes in a marked gap"] = len(lost)
 
-    def _events(self):
+    def events(self, *more):
         events, objects = schema.events.c, schema.objects.c
-        query = sa.select(objects.kind, objects.name, events.resource_version, events.type, events.listed)
+        query = sa.select(
+            objects.kind, objects.name, events.resource_version, events.type, events.listed, *more
+        )
         query = query.join_from(schema.events, schema.objects, events.object == objects.id)
         with self._site.database.read() as tx:
             return tx.rows(query.where(objects.namespace == self._editor.namespace))
 
     def _check_events_kept(self):
-        kept = {(row.name, row.resource_version) for row in self._events() if row.kind == "Parcel"}
+        kept = {(row.name, row.resource_version) for row in self.events() if row.kind == "Parcel"}
         marked = [gap for gap in self.gaps(Stream.EVENTS) if gap.kind in ("", "Parcel")]
         lost = [edit for edit in self._editor.edits if (edit.name, edit.resource_version) not in kept]
         unmarked = [edit for edit in lost if not self._in_gap(marked, edit.at)]
@@ -201,7 +215,7 @@ class Oracle:
 
     def _repeated_events(self):
         # A restored etcd uses versions again, and a listing shows it going back to old ones.
-        repeated = [row for row, count in Counter(self._events()).items() if count > 1]
+        repeated = [row for row, count in Counter(self.events()).items() if count > 1]
         if repeated and not self.etcd_restored:
             yield Violation("event stored twice", f"{len(repeated)} events, such as {repeated[0]}")
 

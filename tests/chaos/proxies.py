@@ -124,11 +124,10 @@ class ApiProxy:
     """Takes any token as the name of its client, and uses `token` towards the API server."""
 
     def __init__(self, plane, token):
-        self.requests = 0
         self._plane = plane
         self._token = token
         self._rules = ()
-        self._watches = set()
+        self.watches = set()
 
     async def start(self):
         tls = ssl.create_default_context(cafile=self._plane.ca_file)
@@ -180,11 +179,10 @@ class ApiProxy:
         return self.rule(lambda request: request.is_watch, hold=True)
 
     async def cut_watches(self):
-        for transport in list(self._watches):
+        for transport in list(self.watches):
             transport.abort()
 
     async def _handle(self, incoming):
-        self.requests += 1
         token = incoming.headers.get("Authorization", "").removeprefix("Bearer ")
         body = await incoming.read()
         request = Request(
@@ -218,14 +216,14 @@ class ApiProxy:
                 return web.Response(body=body, status=answer.status, content_type=answer.content_type)
             stream = web.StreamResponse()
             await stream.prepare(incoming)
-            self._watches.add(transport := incoming.transport)
+            self.watches.add(transport := incoming.transport)
             try:
                 async for chunk in answer.content.iter_any():
                     await self._wait_released(request)
                     await stream.write(chunk)
                 await self._wait_released(request)
             finally:
-                self._watches.discard(transport)
+                self.watches.discard(transport)
             return stream
 
     async def _wait_released(self, request):

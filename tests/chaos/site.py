@@ -93,8 +93,8 @@ class Site(ExitStack):
         self.callback(lambda: self.cluster.call(self.api.close()))
         self._revoked = self.enter_context(self.api.refusing(lambda request: False, 401))
         self.nats.start()
-        self._jetstream = Connection(NatsOptions(self.nats.url))
-        self.callback(lambda: self.cluster.call(self._jetstream.close()))
+        self.connection = Connection(NatsOptions(self.nats.url))
+        self.callback(lambda: self.cluster.call(self.connection.close()))
         self.env = Installation(self.directory, "", database_url=self.database_url).env
         self.callback(self.remove_all)
         self.dump_database()
@@ -121,10 +121,9 @@ class Site(ExitStack):
         for member in list(self.members):
             self.remove(member)
 
-    def restart_with(self, env):
-        for member in list(self.members):
-            member.stop()
-        self.remove_all()
+    def restart_with(self, env, members):
+        for member in list(members):
+            self.remove(member, gently=True)
         self.env |= env
         self.heal()
 
@@ -191,7 +190,7 @@ class Site(ExitStack):
 
         def ask():
             try:
-                return msgspec.json.decode(self.cluster.call(self._jetstream.request(subject, payload)))
+                return msgspec.json.decode(self.cluster.call(self.connection.request(subject, payload)))
             except BusError as error:
                 raise AssertionError(error) from None
 

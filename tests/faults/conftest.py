@@ -1,0 +1,25 @@
+import secrets
+
+import pytest
+
+from decklog.bus import Bus, NatsOptions
+from tests.chaos.proxies import ApiProxy
+
+
+@pytest.fixture
+async def bus(nats_server):
+    async with Bus.open(NatsOptions(nats_server.url), "default") as opened:
+        yield opened
+
+
+@pytest.fixture
+async def api(control_plane):
+    """A proxy before the shared cluster, on the test's own event loop."""
+    proxy = await ApiProxy(control_plane, control_plane.token).start()
+    yield proxy
+    await proxy.close()
+
+
+@pytest.fixture
+def namespace(cluster):
+    return cluster.namespace(f"faults-{secrets.token_hex(4)}")

@@ -1,0 +1,166 @@
+"""What JetStream and nats-py do in silence, and the bus must not."""
+
+import asyncio
+import random
+import shutil
+import time
+from contextlib import aclosing
+
+import pytest
+
+from decklog.bus import Bus, BusError, NatsOptions, Rejected, Stream
+from decklog.bus.membership import EXPIRY_SECONDS, Membership, Pool
+from decklog.data.events import Batch, BatchType, Feed
+from decklog.kube.client import NAMESPACE
+from decklog.watcher.publisher import Publisher
+from tests.chaos.proxies import Link
+from tests.faults.waiting import running, until
+
+
+def batch(detail):
+    return Batch(Feed(NAMESPACE), BatchType.EVENTS, 0, detail=detail)
+
+
+async def stored(bus):
+    tail, found = (await bus.events.state()).tail, []
+    async with aclosing(bus.events.follow()) as deliveries:
+        async for delivery in deliveries:
+            found += [delivery.value.detail] if delivery.value else []
+            if delivery.position == tail:
+                return found
+
+
+def wipe(server):
+    server.kill()
+    shutil.rmtree(server.store)
+    server.start()
+
+
+@pytest.fixture
+async def link():
+    yield (opened := Link())
+    await opened.close()
+
+
+@pytest.fixture
+async def linked(link, nats_server):
+    """A second client, whose link can fail."""
+    async with Bus.open(NatsOptions(await link.front(nats_server.url)), "default") as opened:
+        yield opened
+
+
+async def test_trap_overlapping_watchers_leave_no_hole(bus, linked):
+    await bus.events.append("feed", batch("start"))
+    tail = (await bus.events.state()).tail
+    publishers = {"a": Publisher(bus, tail, lambda: True), "b": Publisher(linked, tail, lambda: True)}
+    sent = [(name, f"{name}{number}") for number in range(20) for name in publishers]
+    answers = await asyncio.gather(
+        *(publishers[name].publish(batch(detail)) for name, detail in sent), return_exceptions=True
+    )
+    confirmed = [detail for (_, detail), answer in zip(sent, answers, strict=True) if isinstance(answer, int)]
+    assert confirmed == [f"{confirmed[0][0]}{number}" for number in range(20)]
+    assert await stored(bus) == ["start", *confirmed]
+
+
+async def test_trap_reader_is_told_of_a_purge(bus):
+    for number in range(5):
+        await bus.events.append("feed", batch(str(number)))
+    async with aclosing(bus.events.follow()) as deliveries:
+        first = await anext(deliveries)
+    await bus.events.trim(3)
+    async with aclosing(bus.events.follow(first.position)) as deliveries:
+        assert "removed" in (await anext(deliveries)).gap
+        assert (await anext(deliveries)).value.detail == "3"
+
+
+async def test_trap_reader_is_told_of_a_wipe_though_the_sequences_fit(bus, nats_server):
+    await bus.events.append("feed", batch("old"))
+    async with aclosing(bus.events.follow()) as deliveries:
+        await anext(deliveries)
+        wipe(nats_server)
+        async with Bus.open(NatsOptions(nats_server.url), "default") as other:
+            for detail in ("first", "second"):
+                await other.events.append("feed", batch(detail))
+        assert "wiped" in (await anext(deliveries)).gap
+        assert (await anext(deliveries)).value.detail == "first"
+
+
+async def test_trap_full_stream_refuses_instead_of_dropping(nats_server):
+    async with Bus.open(NatsOptions(nats_server.url, stream_bytes=4096), "default") as bus:
+        accepted = []
+        with pytest.raises(Rejected, match="is full"):
+            for number in range(100):
+                await bus.events.append("feed", batch(str(number)))
+                accepted.append(str(number))
+        assert await stored(bus) == accepted
+
+
+async def test_trap_values_around_the_payload_limit_arrive_whole(bus):
+    limit = (client := await bus.connection.client()).max_payload
+    noise = random.Random(0).randbytes(3 * limit)
+    blobs = Stream(bus.connection, bus.health, "BLOBS", "blobs", bytes, {})
+    await blobs.state()
+    for size in (*range(limit - 1200, limit + 200, 100), 3 * limit):
+        await blobs.append("feed", noise[:size], id=str(size))
+        assert (await blobs.last("feed"))[1] == noise[:size]
+    assert await bus.connection.client() is client
+
+
+async def test_trap_connection_outlasts_any_number_of_failed_reconnects(bus, nats_server):
+    nats_server.kill()
+    for _ in range(70):  # nats-py gives up after 60.
+        with pytest.raises(BusError):
+            await bus.events.state()
+    nats_server.start()
+    assert await bus.events.append("feed", batch("back")) == 1
+
+
+async def test_trap_silent_link_is_given_up_for_another_server(bus, link, nats_server):
+    urls = f"{await link.front(nats_server.url)},{nats_server.url}"
+    async with (
+        Bus.open(NatsOptions(urls), "default") as reader,
+        aclosing(reader.events.follow()) as deliveries,
+    ):
+        link.silent = True
+        await bus.events.append("feed", batch("unheard"))
+        async with asyncio.timeout(30):  # nats-py's defaults take four minutes.
+            assert (await anext(deliveries)).value.detail == "unheard"
+
+
+async def test_trap_wipe_does_not_make_two_holders(bus, linked, link, nats_server):
+    def member(on, **options):
+        joined = Membership(on, "watcher", **options)
+        joined.pools.append(Pool("job", 1, lambda _: None, lambda _: None, willing=True))
+        return joined
+
+    def holds(candidate):
+        return candidate.valid and candidate.pools[0].held
+
+    old, new = member(linked, exclusive=True), member(bus)
+    async with running(old.run()):
+        await until(lambda: holds(old))
+        link.silent = True
+        wipe(nats_server)
+        wiped = time.monotonic()
+        async with running(new.run()):
+            await until(lambda: holds(new))
+            assert not holds(old)
+            assert time.monotonic() - wiped > EXPIRY_SECONDS - 0.1
+            link.silent = False
+            await until(lambda: new.name in old.peers and old.valid)
+            assert not holds(old)
+
+
+async def test_cancellation_is_never_swallowed(bus):
+    async def ask_on():
+        while True:
+            await bus.events.state()
+
+    for turns in range(60):
+        task = asyncio.create_task(ask_on())
+        for _ in range(turns):
+            time.sleep(0.0005)  # So that an answer is often there already.
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task], timeout=10)
+        assert task.cancelled()

@@ -1,0 +1,183 @@
+"""The watcher before an API server that misbehaves. A worker's cache shows what readers make of it."""
+
+import asyncio
+import sys
+from contextlib import aclosing, asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+from prometheus_client import CollectorRegistry
+
+from decklog import Metadata
+from decklog.api.model import kind_of
+from decklog.bus.cluster import feed_subject
+from decklog.data.events import Batch, BatchType, Feed
+from decklog.kinds import ConfigMap
+from decklog.kube.client import KubeClient
+from decklog.kube.credentials import Kubeconfig
+from decklog.watcher import feed as feeds
+from decklog.watcher.feed import Timing
+from decklog.watcher.watcher import Watcher
+from decklog.workers.cache import Cache
+from tests.faults.waiting import running, until
+
+
+class Scene:
+    def __init__(self, api, bus, cluster, namespace, directory):
+        self.api, self.bus, self.cluster, self.directory = api, bus, cluster, directory
+        self.feed = Feed(kind_of(ConfigMap), namespace)
+        self.cache = Cache([self.feed], lambda *_: None)
+        self.batches = []
+
+    @property
+    def names(self):
+        return {key.name for key in self.cache.tables[self.feed.kind].items}
+
+    @property
+    def begins(self):
+        return [batch for batch in self.batches if batch.type is BatchType.BEGIN]
+
+    def put(self, name):
+        self.cluster.apply(ConfigMap(metadata=Metadata(namespace=self.feed.namespace, name=name)))
+
+    def delete(self, name):
+        self.cluster.delete(ConfigMap, name, self.feed.namespace)
+
+    async def shows(self, *names):
+        await until(lambda: self.cache.feeds[self.feed].listed and self.names == set(names))
+
+    async def read(self):
+        async with aclosing(self.bus.events.follow()) as deliveries:
+            async for delivery in deliveries:
+                self.batches.append(delivery.value)
+                self.cache.apply(delivery.value, delivery.position.sequence)
+
+    @asynccontextmanager
+    async def watching(self, user=None, **timing):
+        path = self.api.kubeconfig(self.directory / "kubeconfig", user or {"token": "watcher"})
+        async with KubeClient(Kubeconfig(str(path)).load) as kube:
+            timing = Timing(retry_seconds=0.2, **timing)
+            watcher = Watcher(
+                self.bus, kube, CollectorRegistry(), feeds=[self.feed], timing=timing, exclusive=True
+            )
+            async with running(watcher.run()):
+                yield
+
+
+@pytest.fixture
+def scene(api, bus, cluster, namespace, tmp_path):
+    made = Scene(api, bus, cluster, namespace, tmp_path)
+    made.put("old")
+    return made
+
+
+@pytest.mark.parametrize("in_stream", [False, True])
+async def test_expired_watch_is_followed_by_a_listing_that_admits_the_gap(scene, api, in_stream):
+    async with running(scene.read()):
+        async with scene.watching():
+            await scene.shows("old")
+        scene.delete("old")
+        scene.put("new")
+        with api.refusing(lambda request: request.is_watch, 410, in_stream=in_stream, times=1):
+            async with scene.watching():
+                await scene.shows("new")
+    assert [begin.gap for begin in scene.begins] == [False, True]
+
+
+async def test_expired_page_token_starts_the_listing_over(scene, api, monkeypatch):
+    monkeypatch.setattr(feeds, "_PAGE_SIZE", 1)
+    scene.put("second")
+    with api.refusing(lambda request: "continue" in request.query, 410, times=1):
+        async with running(scene.read()), scene.watching():
+            await scene.shows("old", "second")
+    assert len(scene.begins) == 2
+
+
+async def test_stalled_watch_is_replaced(scene, api):
+    with api.stalling_watches():
+        async with running(scene.read()), scene.watching(watch_seconds=1, stall_seconds=0.2):
+            await scene.shows("old")
+            scene.put("new")
+            await scene.shows("old", "new")
+    assert scene.begins[-1].gap
+
+
+@pytest.mark.parametrize("status", [401, 403, 500])
+async def test_refused_kind_is_reported_and_not_taken_for_empty(scene, api, status):
+    async with running(scene.read()), scene.watching():
+        await scene.shows("old")
+        await until(lambda: api.watches)
+        with api.refusing(lambda _: True, status):
+            await api.cut_watches()
+            await until(lambda: scene.cache.feeds[scene.feed].problem)
+            assert (scene.names, scene.cache.feeds[scene.feed].listed) == ({"old"}, 0)
+            assert "injected" in scene.bus.health.problems[f"watch of {scene.feed}"]
+            scene.put("new")
+        await scene.shows("old", "new")
+        await until(lambda: not scene.bus.health.problems)
+
+
+async def test_trap_listing_of_a_dead_watcher_never_counts(scene, api, monkeypatch):
+    monkeypatch.setattr(feeds, "_PAGE_SIZE", 1)
+    scene.put("second")
+    async with running(scene.read()):
+        with api.rule(lambda request: "continue" in request.query, hold=True):
+            async with scene.watching():
+                await until(lambda: scene.batches and scene.batches[-1].type is BatchType.PAGE)
+        assert not scene.names
+        scene.delete("old")
+        async with scene.watching():
+            await scene.shows("second")
+    assert [begin.gap for begin in scene.begins] == [False, True]
+
+
+async def test_trap_watch_is_not_resumed_from_a_future_version(scene, bus):
+    """As a watcher finds the stream when etcd was restored while none ran."""
+    future = Batch(scene.feed, BatchType.EVENTS, 0, resource_version=str(10**12))
+    await bus.events.append(feed_subject(scene.feed), future)
+    async with running(scene.read()), scene.watching():
+        await scene.shows("old")
+    assert scene.begins[0].gap
+
+
+def token_file(directory):
+    path = directory / "token"
+    return {"tokenFile": str(path)}, path.write_text
+
+
+def plugin(directory, **status):
+    path = directory / "credential.json"
+    version = "client.authentication.k8s.io/v1"
+    arguments = ["-c", "import sys; print(open(sys.argv[1]).read())", str(path)]
+
+    def issue(token):
+        answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": token, **status}}
+        path.write_bytes(msgspec.json.encode(answer))
+
+    return {"exec": {"apiVersion": version, "command": sys.executable, "args": arguments}}, issue
+
+
+@pytest.mark.parametrize("source", [token_file, plugin])
+async def test_trap_refused_credential_is_loaded_again(scene, api, tmp_path, source):
+    user, issue = source(tmp_path)
+    issue("first")
+    async with running(scene.read()), scene.watching(user):
+        await until(lambda: api.watches)
+        issue("second")
+        with api.refusing(lambda request: request.token != "second", 401):
+            await api.cut_watches()
+            scene.put("new")
+            await scene.shows("old", "new")
+
+
+async def test_trap_credential_is_renewed_before_it_expires(api, tmp_path):
+    user, issue = plugin(tmp_path, expirationTimestamp=datetime.now(UTC) + timedelta(seconds=5))
+    issue("first")
+    async with KubeClient(Kubeconfig(str(api.kubeconfig(tmp_path / "kubeconfig", user))).load) as kube:
+        issue("second")
+        with api.rule(lambda request: request.token == "second") as renewed:
+            async with asyncio.timeout(30):
+                while not renewed.hit.is_set():
+                    await kube.cluster_uid()
+                    await asyncio.sleep(0.2)
