@@ -69,8 +69,10 @@ def matches(tx: Transaction, wanted: ObjectFilter, column: sa.ColumnElement[int]
     return verdict.correlate_except(objects).scalar_subquery()
 
 
-def parse(tx: Transaction, text: str, namespace: str | None = None) -> ObjectFilter:
-    """Read `KIND`, `KIND/NAME` or `KIND/NAMESPACE/NAME`, with the kind as kubectl takes it."""
+def parse(tx: Transaction, text: str | None, namespace: str | None = None) -> ObjectFilter:
+    """Read `KIND`, `KIND/NAME` or `KIND/NAMESPACE/NAME`, as kubectl takes kinds. None is any kind."""
+    if text is None:
+        return ObjectFilter(namespace=namespace)
     kind_text, *path = text.strip().split("/")
     if len(path) > 2 or not all([kind_text, *path]):
         raise DecklogError(f"cannot read {text!r} as an object; write KIND/NAME or KIND/NAMESPACE/NAME")
@@ -83,6 +85,15 @@ def parse(tx: Transaction, text: str, namespace: str | None = None) -> ObjectFil
     ):
         namespace = None  # As kubectl does, ignore a namespace given for a cluster-scoped kind.
     return ObjectFilter(group=group, kind=kind, namespace=namespace, name=path[-1] if path else None)
+
+
+def subjects(
+    tx: Transaction, primary: str | None, wrote: str | None, namespace: str | None
+) -> tuple[ObjectFilter, ObjectFilter]:
+    """Filters for a reconcile's object and a written one. The namespace goes with the first one named."""
+    if wrote and not primary:
+        return ObjectFilter(), parse(tx, wrote, namespace)
+    return parse(tx, primary, namespace), parse(tx, wrote)
 
 
 def find(tx: Transaction, text: str, namespace: str | None = None) -> Ref:

@@ -7,8 +7,8 @@ import msgspec
 
 from decklog.data.objects import Ref
 
-_TIMES = {"at", "started", "start", "repeated_at", "since", "until", "synced_at", "seen_at"}
-_INTERNAL = {"serial", "feed"}
+TIMES = {"at", "started", "start", "repeated_at", "since", "until", "synced_at", "seen_at"}
+INTERNAL = {"serial", "feed"}
 
 
 def iso_time(seconds: float) -> str:
@@ -16,7 +16,7 @@ def iso_time(seconds: float) -> str:
 
 
 def plain(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     if isinstance(value, msgspec.Raw):
         return msgspec.json.decode(value)
@@ -26,7 +26,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Ref):
         return fields
     return {
-        name: iso_time(field) if name in _TIMES and field is not None else plain(field)
+        name: iso_time(field) if name in TIMES and field is not None else plain(field)
         for name, field in fields.items()
-        if name not in _INTERNAL and field is not msgspec.UNSET
+        if name not in INTERNAL and field is not msgspec.UNSET
     }

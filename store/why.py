@@ -112,6 +112,10 @@ def explain(tx: Transaction, ref: Ref, *, field: str | None = None, until: float
     return _follow(tx, _last_write(tx, ref, field, until))
 
 
+def explain_event(tx: Transaction, event: Event) -> Chain:
+    return _follow(tx, _step(tx, Link.ASKED, event))
+
+
 def explain_reconcile(tx: Transaction, reconcile: Reconcile) -> Chain:
     """The changes that led to a reconcile."""
     cause = _cause(tx, reconcile)
@@ -134,14 +138,14 @@ def _events_of(tx: Transaction, ref: Ref, *conditions: Any, limit: int) -> list[
     return events.select(tx, [schema.events.c.object == object_id(tx.cluster, ref), *conditions], limit=limit)
 
 
-def _difference(event: Event, bodies: dict[str, bytes], field: str | None) -> Difference:
+def difference_of(event: Event, bodies: dict[str, bytes], field: str | None) -> Difference:
     body = bodies[event.digest]
     if event.type is ChangeType.DELETED:
         return Difference(body, None, field=field)
     return Difference(bodies.get(event.previous), body, field=field)
 
 
-def _bodies(tx: Transaction, found: list[Event]) -> dict[str, bytes]:
+def bodies_of(tx: Transaction, found: list[Event]) -> dict[str, bytes]:
     return contents.load(
         tx, [digest for event in found for digest in (event.digest, event.previous) if digest]
     )
@@ -151,9 +155,9 @@ def _last_change(tx: Transaction, start: Event, field: str) -> Event | None:
     """The latest event up to `start` that changed the field. A deletion changes every field there was."""
     below, size, looked = start.id + 1, 8, 0
     while found := _events_of(tx, start.ref, schema.events.c.id < below, limit=size):
-        bodies = _bodies(tx, found)
+        bodies = bodies_of(tx, found)
         for event in found:
-            if _difference(event, bodies, field).changes:
+            if difference_of(event, bodies, field).changes:
                 return event
         if (looked := looked + len(found)) >= MAX_VERSIONS:
             raise NotRecorded(f"{field} is the same in the last {looked} versions of {start.ref}; try --at")
@@ -162,8 +166,8 @@ def _last_change(tx: Transaction, start: Event, field: str) -> Event | None:
 
 
 def _step(tx: Transaction, link: Link, event: Event, field: str | None = None) -> Step:
-    bodies = _bodies(tx, [event])
-    difference = _difference(event, bodies, field)
+    bodies = bodies_of(tx, [event])
+    difference = difference_of(event, bodies, field)
     deleted = event.type is ChangeType.DELETED
     comparable = not deleted and (event.previous or event.type is ChangeType.ADDED)
     changes, managers = (difference.changes, difference.managers()) if comparable else ([], [])
@@ -298,7 +302,7 @@ def _outside_cause(tx: Transaction, step: Step) -> tuple[Link, Event] | Origin:
         return Origin.FIRST_SEEN
     if event.type is not ChangeType.DELETED:
         return Origin.OUTSIDE
-    bodies = {d: msgspec.json.decode(body, type=_Body).metadata for d, body in _bodies(tx, [event]).items()}
+    bodies = {d: msgspec.json.decode(body, type=_Body).metadata for d, body in bodies_of(tx, [event]).items()}
     if event.previous and bodies[event.previous].deletion_timestamp:
         before = _events_of(tx, event.ref, schema.events.c.id < event.id, limit=1)[0]
         if requested := _last_change(tx, before, "metadata.deletionTimestamp"):
@@ -310,6 +314,6 @@ def _outside_cause(tx: Transaction, step: Step) -> tuple[Link, Event] | Origin:
             for gone in _events_of(
                 tx, ref, schema.events.c.type == ChangeType.DELETED.value, before_it, limit=1
             ):
-                if Item.of(_bodies(tx, [gone])[gone.digest]).uid == owner.uid:
+                if Item.of(bodies_of(tx, [gone])[gone.digest]).uid == owner.uid:
                     return Link.OWNER_DELETED, gone
     return Origin.OUTSIDE

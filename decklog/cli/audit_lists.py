@@ -218,11 +218,12 @@ def events(
 ) -> None:
     """List the changes that the watcher saw. `decklog why` tells what caused one."""
     from decklog.store import events as queries
+    from decklog.store import objects
     from decklog.store.positions import Stream
 
     with database.read() as tx:
         chosen = tuple(ChangeType(word) for words in types for word in words)
-        which = options.object_filter(tx, target, namespace)
+        which = objects.parse(tx, target, namespace)
         wanted = queries.EventFilter(object=which, types=chosen, since=since, until=until)
         start = queries.last_id(tx)
     show = _printer(_EVENTS, output, follow)

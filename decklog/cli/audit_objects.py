@@ -9,11 +9,12 @@ import msgspec
 
 from decklog.cli import audit_options as options
 from decklog.cli import output as out
-from decklog.cli.audit_text import describe_trigger, note_gap, print_changes
+from decklog.cli.audit_text import note_gap, print_changes
 from decklog.cli.options import combined
 from decklog.data.events import ChangeType
 from decklog.data.objects import Ref
 from decklog.errors import DecklogError
+from decklog.store.wording import LINKS, describe_origin, describe_step, describe_trigger, telling
 
 if TYPE_CHECKING:
     from decklog.store.database import Database, Transaction
@@ -21,19 +22,6 @@ if TYPE_CHECKING:
 
 _FIELDS_SHOWN = 8
 _TRIGGERS_SHOWN = 3
-_LINKS = {
-    "triggered": "That reconcile was triggered by:",
-    "retried": "That reconcile retried a failed one, which was triggered by:",
-    "resynced": "That reconcile was a resync, which found the version from:",
-    "deletion-requested": "Its deletion had been requested by:",
-    "owner-deleted": "Its owner had just been deleted:",
-}
-_ORIGINS = {
-    "first-seen": "It was already like this when it was listed.",
-    "timer": "That reconcile ran on a timer.",
-    "loop": "The chain is cut here: it is very long, or a loop. `decklog history --hot-loops` lists loops.",
-    "not-recorded": "What led to this is not in history: it was pruned, fell in a gap, or is not stored yet.",
-}
 
 _one_object = combined(click.argument("target", metavar="KIND/NAME"), options.in_namespace)
 _field = click.option("--field", metavar="PATH", help="Only this field, such as spec.replicas.")
@@ -70,29 +58,21 @@ def why(
 
 def _print_chain(chain: Chain) -> None:
     for step in chain.steps:
-        if step.link in _LINKS:
+        if step.link in LINKS:
             out.echo()
-            out.echo(_LINKS[step.link])
+            out.echo(LINKS[step.link])
         _print_step(step)
     managers = ", ".join(chain.steps[-1].managers)
-    author = f"by field manager {managers}" if managers else "and Kubernetes does not say by whom"
     out.echo()
-    out.echo(_ORIGINS.get(chain.origin, f"That change was made outside decklog, {author}."), bold=True)
+    out.echo(describe_origin(chain), bold=True)
     if chain.origin == "first-seen" and managers:
         out.echo(f"Its field managers then: {managers}")
 
 
 def _print_step(step: Step) -> None:
-    happened = step.event.type if step.event else "written"
-    noticed = " (noticed in a listing)" if step.event and step.event.listed else ""
-    out.echo(f"{out.moment(step.at)}  {step.ref} {happened}{noticed}", bold=True)
-    changes = step.changes
-    if happened is ChangeType.ADDED:
-        # Every object has these, and they would crowd out what is particular to this one.
-        changes = [
-            c for c in changes if c.path.partition(".")[0] not in ("apiVersion", "kind", "metadata")
-        ] or changes
-    print_changes(changes, "    ", _FIELDS_SHOWN)
+    out.echo(f"{out.moment(step.at)}  {step.ref} {describe_step(step)}", bold=True)
+    created = step.event is not None and step.event.type is ChangeType.ADDED
+    print_changes(telling(step.changes, created=created), "    ", _FIELDS_SHOWN)
     if line := step.reconcile:
         doubt = "" if step.certain else ", probably: the outcome of its write is unknown"
         out.echo(f"  by reconcile {line.id} ({line.controller}, {line.primary}){doubt}")

@@ -1,46 +1,37 @@
 """Options of the commands that read history."""
 
 import functools
-import time
 from collections.abc import Callable
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from decklog.api.settings import parse_duration
 from decklog.cli.options import Command, cluster_option, combined, database_option
 from decklog.data.records import Outcome
+from decklog.errors import DecklogError
+from decklog.store.wording import parse_time
 
 if TYPE_CHECKING:
     from decklog.store.database import Transaction
     from decklog.store.history import HistoryFilter
-    from decklog.store.objects import ObjectFilter
 
 Filters = Callable[["Transaction"], "HistoryFilter"]
 """Kinds are looked up in the database, so a filter is finished inside a transaction."""
 
 
 class Time(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """Seconds since the epoch. With `inclusive`, a time copied from a table includes its own row."""
+    """What `parse_time` reads."""
 
     name = "time"
 
     def __init__(self, *, inclusive: bool = False) -> None:
-        self._extra = 0.001 if inclusive else 0
+        self._inclusive = inclusive
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip().lower()
         try:
-            if text == "now":
-                return time.time()
-            if text[-1:].isalpha() and ":" not in text:
-                return time.time() - parse_duration(text.removesuffix("ago").lstrip("-")).total_seconds()
-            return datetime.fromisoformat(text.upper()).timestamp() + self._extra
-        except (ValueError, OverflowError):
-            self.fail(
-                f"{value!r} is not a time; write 10m or 2h for the past, or 2026-03-01T14:30", param, ctx
-            )
+            return parse_time(str(value), inclusive=self._inclusive)
+        except DecklogError as error:
+            self.fail(str(error), param, ctx)
 
 
 class Choices(click.Choice):  # type: ignore[type-arg, unused-ignore]
@@ -81,12 +72,6 @@ def output_option(*formats: str) -> Callable[[Command], Command]:
     return click.option("--output", "-o", type=choice, default=formats[0], show_default=True)
 
 
-def object_filter(tx: "Transaction", text: str | None, namespace: str | None = None) -> "ObjectFilter":
-    from decklog.store import objects
-
-    return objects.ObjectFilter(namespace=namespace) if text is None else objects.parse(tx, text, namespace)
-
-
 def _filtering(command: Command) -> Command:
     @functools.wraps(command)
     def filtered(
@@ -99,11 +84,12 @@ def _filtering(command: Command) -> Command:
 
         def filters(tx: "Transaction") -> "HistoryFilter":
             from decklog.store.history import HistoryFilter
+            from decklog.store.objects import subjects
 
+            primary, written = subjects(tx, target, wrote, namespace)
             return HistoryFilter(
-                # With --wrote alone, the namespace is that of the written object.
-                primary=object_filter(tx, target, None if wrote and not target else namespace),
-                wrote=object_filter(tx, wrote, namespace if wrote and not target else None),
+                primary=primary,
+                wrote=written,
                 outcomes=tuple(Outcome(word) for words in outcomes for word in words),
                 **given,
             )

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from decklog.cli import audit_options as options
 from decklog.cli import output as out
-from decklog.cli.audit_text import describe_trigger, print_changes
-from decklog.data.objects import Item
-from decklog.data.records import Op, Outcome, Read, Record, unpack_digests
+from decklog.cli.audit_text import print_changes
+from decklog.data.records import Op, Outcome, Record
+from decklog.store.wording import describe_trigger
 
 if TYPE_CHECKING:
     from decklog.store.database import Database
@@ -25,56 +24,18 @@ if TYPE_CHECKING:
 def show(database: Database, reconcile: str, output: str) -> None:
     """Show what one reconcile was triggered by, read and wrote. The start of its id is enough."""
     from decklog.store import records
+    from decklog.store.plain import plain
+    from decklog.store.report import report
 
     with database.read() as tx:
         line = records.find(tx, reconcile)
         record = records.load(tx, line.id)
     if output == "json":
-        out.print_json(_as_data(line, record))
+        out.print_json(plain(report(line, record)))
     else:
         _print(line, record)
     if absent := records.missing(record):
         out.note(f"Gap: {len(absent)} of the versions that this reconcile refers to were not stored.")
-
-
-def _result(record: Record, read: Read) -> Any:
-    def decoded(digest: str) -> Any:
-        return msgspec.json.decode(record.objects.get(digest, b"null"))
-
-    if read.op is Op.LIST and read.result in record.objects:
-        return [decoded(member) for member in unpack_digests(record.objects[read.result])]
-    return decoded(read.result)
-
-
-def _as_data(line: Reconcile, record: Record) -> dict[str, Any]:
-    from decklog.store import writes
-    from decklog.store.plain import plain
-
-    data: dict[str, Any] = plain(line)
-    return data | {
-        "source": record.source,
-        "settings": msgspec.json.decode(record.objects.get(record.settings, b"null")),
-        "requeue_after": record.requeue_after,
-        "triggers": plain(record.triggers),
-        "reads": [plain(read) | {"value": _result(record, read)} for read in record.reads],
-        "writes": plain(writes.reports(record)),
-        "error": plain(record.error),
-        "quota": msgspec.to_builtins(record.quota),
-    }
-
-
-def _describe_result(record: Record, read: Read) -> str:
-    if read.failure is not None:
-        return f"{read.failure.type}: {read.failure.message}"
-    if not read.result:
-        return "known to need no write" if read.op is Op.SETTLED else "not found"
-    if (content := record.objects.get(read.result)) is None:
-        return "(not stored)"
-    if read.op is Op.LIST:
-        return f"{len(unpack_digests(content))} objects"
-    if read.op in (Op.GET, Op.FETCH):
-        return f"version {Item.of(content).resource_version}"
-    return f"{len(content)} bytes" if read.op in (Op.PAGE, Op.DISCOVER) else out.clip(content.decode(), 100)
 
 
 def _section(title: str) -> None:
@@ -84,6 +45,7 @@ def _section(title: str) -> None:
 
 def _print(line: Reconcile, record: Record) -> None:
     from decklog.store import writes
+    from decklog.store.report import describe_result
 
     waited = (
         f", after {out.duration(max(0, record.started - record.triggers[0].at))} in the queue"
@@ -115,7 +77,7 @@ def _print(line: Reconcile, record: Record) -> None:
         _section("Reads")
     for read in record.reads:
         query = f" [{out.clip(read.query, 100)}]" if read.query and read.op is not Op.SETTLED else ""
-        out.echo(f"  {read.op} {read.ref}{query}: {_describe_result(record, read)}")
+        out.echo(f"  {read.op} {read.ref}{query}: {describe_result(record, read)}")
     _section("Writes" if record.writes else "No writes")
     for write in writes.reports(record):
         target = f"{write.ref} {write.subresource}".strip()

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from decklog.cli import output as out
-from decklog.data.records import Trigger
+from decklog.store.wording import describe_gap, sides
 
 if TYPE_CHECKING:
     from decklog.store.database import Transaction
@@ -20,40 +18,21 @@ _GAPS_SHOWN = 5
 _VALUE_CHARACTERS = 200
 
 
-def _value(value: Any, start: int = 0) -> str:
-    text = msgspec.json.encode(value).decode()
-    return out.clip(f"...{text[start:]}" if start else text, _VALUE_CHARACTERS)
-
-
-def _difference(before: Any, after: Any) -> str:
-    """Long values are cut around the place where they first differ."""
-    old, new = (msgspec.json.encode(side).decode() for side in (before, after))
-    same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
-    start = same - 40 if same > _VALUE_CHARACTERS - 40 else 0
-    return f"{_value(before, start)} -> {_value(after, start)}"
-
-
 def print_changes(changes: Sequence[FieldChange], indent: str = "", limit: int | None = None) -> None:
     for change in changes[:limit]:
-        if change.before is msgspec.UNSET:
-            out.echo(f"{indent}+ {change.path}: {_value(change.after)}", colour="green")
-        elif change.after is msgspec.UNSET:
-            out.echo(f"{indent}- {change.path}: {_value(change.before)}", colour="red")
+        old, new = sides(change, _VALUE_CHARACTERS)
+        if not old:
+            out.echo(f"{indent}+ {change.path}: {new}", colour="green")
+        elif not new:
+            out.echo(f"{indent}- {change.path}: {old}", colour="red")
         else:
-            out.echo(f"{indent}~ {change.path}: {_difference(change.before, change.after)}", colour="yellow")
+            out.echo(f"{indent}~ {change.path}: {old} -> {new}", colour="yellow")
     if limit is not None and len(changes) > limit:
         out.echo(f"{indent}  and {len(changes) - limit} more fields")
 
 
-def describe_trigger(trigger: Trigger) -> str:
-    return " ".join(map(str, filter(None, (trigger.type, trigger.ref, trigger.tag and f"({trigger.tag})"))))
-
-
 def note_gap(gap: Gap) -> None:
-    what = f"{gap.kind} events" if gap.kind else {"events": "events", "history": "reconciles"}[gap.stream]
-    since = "" if gap.since is None else f" from {out.moment(gap.since)}"
-    until = " on" if gap.until is None else f" until {out.moment(gap.until)}"
-    out.note(f"Gap: {what} may be missing{since}{until}: {gap.reason}")
+    out.note(describe_gap(gap, out.moment))
 
 
 def note_gaps(

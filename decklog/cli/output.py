@@ -11,6 +11,9 @@ from typing import Any
 
 import click
 
+from decklog.store.wording import clip as clip
+from decklog.store.wording import duration as duration
+
 _ROWS_PER_BLOCK = 1000  # Columns are fitted to this many rows at a time, so memory stays flat.
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _COLOURS = {"ok": "green", "error": "red", "timeout": "red", "failed": "red", "unknown": "yellow"}
@@ -20,10 +23,6 @@ def safe(text: object) -> str:
     """One line, with control and invisible characters escaped."""
     line = str(text)
     return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-
-
-def clip(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def echo(text: object = "", *, colour: str | None = None, bold: bool = False) -> None:
@@ -39,10 +38,6 @@ def note(text: str) -> None:
 def moment(seconds: float) -> str:
     """Local time, in a form that the time options read back."""
     return datetime.fromtimestamp(seconds).isoformat(timespec="milliseconds")  # noqa: DTZ006
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
 
 
 class Table:
