@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from decklog.errors import DecklogError
@@ -36,9 +36,7 @@ def tool(name: str) -> Path:
     if name not in _CONDA_PACKAGES:
         raise DecklogError(f"unknown tool {name!r}; choose from {', '.join(_CONDA_PACKAGES)}, nats-server")
     package, version = _CONDA_PACKAGES[name]
-    return _ensure(
-        f"{package}-{version}", f"bin/{name}", lambda to: _from_conda(f"{package} {version}.*", to)
-    )
+    return ensure(f"{package}-{version}", f"bin/{name}", lambda to: _from_conda(f"{package} {version}.*", to))
 
 
 def tools_directory() -> Path:
@@ -61,10 +59,11 @@ def _nats_server() -> Path:
     # Debian installs it in sbin, which is not on an ordinary user's PATH.
     if found := shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin"):
         return Path(found).absolute()
-    return _ensure("nats-server", "usr/sbin/nats-server", _nats_from_debian)
+    return ensure("nats-server", "usr/sbin/nats-server", _nats_from_debian)
 
 
-def _ensure(package: str, program: str, install: Callable[[Path], None]) -> Path:
+def ensure(package: str, program: str, install: Callable[[Path], None]) -> Path:
+    """The path of a program within a package's directory, which `install` fills on first use."""
     prefix = tools_directory() / package
     # A conda prefix cannot be renamed into place, so a marker says that it is complete.
     marker = prefix / ".complete"
@@ -103,22 +102,28 @@ def _from_conda(spec: str, prefix: Path) -> None:
         )
 
 
-def _nats_from_debian(prefix: Path) -> None:
+def from_debian(packages: Sequence[str], prefix: Path) -> None:
+    """Unpack Debian packages, without what they depend on. Raises CalledProcessError."""
+
     def run(*command: str | Path) -> None:
         subprocess.run(
             command, cwd=prefix, check=True, capture_output=True, text=True, timeout=_INSTALL_TIMEOUT_SECONDS
         )
 
+    run("apt-get", "download", *packages)
+    for archive in prefix.glob("*.deb"):
+        run("dpkg-deb", "-x", archive, prefix)
+        archive.unlink()
+
+
+def _nats_from_debian(prefix: Path) -> None:
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
         raise DecklogError(
             "nats-server is not on PATH; install it with `brew install nats-server` or your system's "
             "package manager, or name it in DECKLOG_NATS_SERVER"
         )
     try:
-        run("apt-get", "download", "nats-server")
-        for archive in prefix.glob("*.deb"):
-            run("dpkg-deb", "-x", archive, prefix)
-            archive.unlink()
+        from_debian(["nats-server"], prefix)
     except subprocess.CalledProcessError as error:
         raise DecklogError(
             f"nats-server is not on PATH and fetching it failed ({' '.join(error.stderr.split())}); "
