@@ -100,6 +100,15 @@ def _conditions(tx: Transaction, wanted: EventFilter) -> list[Any]:
     return found
 
 
+def beyond(cursor: str | None, *, oldest_first: bool = False) -> list[Any]:
+    """A page cursor as conditions."""
+    if not cursor:
+        return []
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise bad_cursor()
+    return [events.c.id > int(cursor) if oldest_first else events.c.id < int(cursor)]
+
+
 def page(
     tx: Transaction,
     wanted: EventFilter,
@@ -110,11 +119,7 @@ def page(
 ) -> Page[Event]:
     """Events, newest first."""
     check_limit(limit)
-    where = _conditions(tx, wanted)
-    if cursor:
-        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-            raise bad_cursor()
-        where.append(events.c.id > int(cursor) if oldest_first else events.c.id < int(cursor))
+    where = [*_conditions(tx, wanted), *beyond(cursor, oldest_first=oldest_first)]
     found = select(tx, where, limit=limit + 1, oldest_first=oldest_first)
     return Page(found[:limit], str(found[limit - 1].id) if len(found) > limit else None)
 

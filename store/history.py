@@ -155,6 +155,10 @@ def check_limit(limit: int) -> None:
         raise DecklogError(f"a page holds 1 to {MAX_PAGE} rows; ask for a size in that range")
 
 
+def cursor_at(started: float, serial: int) -> str:
+    return f"{started!r}_{serial}"
+
+
 def page_serials(
     tx: Transaction, where: Sequence[Any], *, limit: int, cursor: str | None, oldest_first: bool
 ) -> Page[int]:
@@ -172,7 +176,7 @@ def page_serials(
         else:
             query = query.where(order[0] <= started, (order[0] < started) | (order[1] < serial))
     rows = tx.rows(query.limit(limit + 1))
-    following = "{!r}_{}".format(*rows[limit - 1]) if len(rows) > limit else None
+    following = cursor_at(*rows[limit - 1]) if len(rows) > limit else None
     return Page([serial for _, serial in rows[:limit]], following)
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from decklog.store import gaps
 from decklog.store.database import Transaction, storable
 from decklog.store.errors import NotRecorded
-from decklog.store.history import check_limit
+from decklog.store.history import Page, check_limit
 from decklog.store.schema import quota_usage
 
 _row = quota_usage.c
@@ -69,6 +69,19 @@ def state(tx: Transaction, tenant: str | None = None, *, at: float | None = None
         shares = [Share(row.namespace, row.used, row.hard, row.since, row.reconcile) for row in parts]
         found.append(Quota(*key, total.hard, total.used, last.since, last.reconcile, shares))
     return found
+
+
+def totals(tx: Transaction, *, after: str = "", limit: int = 50) -> Page[Quota]:
+    """The quotas of the first `limit` tenants after a name, as they are now, without their shares."""
+    check_limit(limit)
+    current = quota_usage.select().filter_by(cluster=tx.cluster, until=None, namespace="")
+    names = current.with_only_columns(_row.tenant).distinct().where(_row.tenant > storable(after))
+    tenants = [name for (name,) in tx.rows(names.order_by(_row.tenant).limit(limit + 1))]
+    query = current.where(_row.tenant.in_(tenants[:limit])).order_by(_row.tenant, _row.item, _row.resource)
+    found = [
+        Quota(r.tenant, r.item, r.resource, r.hard, r.used, r.since, r.reconcile, []) for r in tx.rows(query)
+    ]
+    return Page(found, tenants[limit - 1] if tenants[limit:] else None)
 
 
 def samples(

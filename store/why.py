@@ -99,6 +99,12 @@ class _Body(msgspec.Struct):
     metadata: _Metadata
 
 
+def owns(owner: Ref, body: bytes) -> bool:
+    """Whether an object names this owner."""
+    references = msgspec.json.decode(body, type=_Body).metadata.owner_references or ()
+    return any((each.kind, each.name) == (owner.kind, owner.name) for each in references)
+
+
 def explain(tx: Transaction, ref: Ref, *, field: str | None = None, until: float | None = None) -> Chain:
     """Why an object, or one field of it, last changed up to a time."""
     bound = [] if until is None else [schema.events.c.id <= last_event_by(tx, schema.events.c.at, until)]
