@@ -5,6 +5,7 @@ approximate: there is no admission and no defaulting, and an apply merges maps a
 An object keeps its resourceVersion, since only a server can issue one.
 """
 
+import asyncio
 import uuid
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -20,8 +21,8 @@ from decklog.data.redaction import MASK
 from decklog.data.table import Selection, Table
 from decklog.errors import Conflict, Interrupted, NotFound
 
-# A reconciler that writes until it sees the server react would otherwise never end.
-WRITE_LIMIT = 100_000
+# A reconciler that writes or polls until it sees the server react would otherwise fill the memory.
+ANSWER_LIMIT = 100_000
 
 _decode, _encode = msgspec.json.decode, msgspec.json.encode
 
@@ -109,6 +110,7 @@ class Simulation:
     def __init__(self, source: Source, now: float) -> None:
         self._source = source
         self._now = now
+        self._answers = 0
         self._bodies: dict[str, bytes] = {}
         """By digest, each object handed out: any of them may be what a write starts from."""
         self._written: dict[Ref, dict[Key, Item | None]] = {}
@@ -129,6 +131,7 @@ class Simulation:
     async def read(self, op: Op, target: Target) -> bytes:
         written = self._overlay(op, target.ref, target.query)
         if op is Op.FETCH and target.ref.key in written:
+            await self._take_turn()
             if (item := written[target.ref.key]) is None:
                 raise _not_found(target.ref)
             return item.body
@@ -147,8 +150,7 @@ class Simulation:
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
         # The answer is recorded, so it is built from `write.body`, in which Secret values are masked.
-        if write.sequence >= WRITE_LIMIT:
-            raise Unanswerable(f"the pass made {WRITE_LIMIT:,} writes that were not sent")
+        await self._take_turn()
         now = to_data(datetime.fromtimestamp(self._now, UTC))
         written = self._written.get(_kind_of(write.ref), {})
         if write.verb is Verb.CREATE and written.get(write.ref.key):
@@ -190,6 +192,13 @@ class Simulation:
 
     def mask(self, text: str) -> str:
         return self._source.mask(text)
+
+    async def _take_turn(self) -> None:
+        """Yields as a request would, so that timeouts and other passes get to run."""
+        self._answers += 1
+        if self._answers > ANSWER_LIMIT:
+            raise Unanswerable(f"the pass was given {ANSWER_LIMIT:,} simulated answers, and still went on")
+        await asyncio.sleep(0)
 
     def _overlay(self, op: Op, ref: Ref, query: str) -> dict[Key, Item | None]:
         """What to lay over the source's answer to this read."""

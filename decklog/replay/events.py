@@ -4,6 +4,7 @@ Each pass sees the objects as they were just after its event. Its writes are sim
 pass only, since the recorded events say what really happened next. Timers and retries do not fire.
 """
 
+import asyncio
 import itertools
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class _Tables:
         watched = Feed(kind) in self._feeds or Feed(kind, target.namespace) in self._feeds
         if op is not Op.FETCH or target.remote or kind.is_secret or not watched:
             raise Unanswerable(f"events cannot answer the live read {Subject(op, target.ref)}")
+        await asyncio.sleep(0)  # So that the timeout can end a pass that polls.
         if (item := self.get(kind, target.ref.key)) is None:
             raise NotFound(f"{target.ref} was not found", 404, "NotFound")
         return item.body

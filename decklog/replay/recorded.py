@@ -180,20 +180,29 @@ class Replayed(Simulation):
         self.added: list[Write] = []
         """The writes that have no match in the recording."""
         self._recorded = recorded
-        self._diverged = False
+        self._simulated: set[Ref] = set()
 
     def _overlay(self, op: Op, ref: Ref, query: str) -> dict[Key, Item | None]:
+        written = super()._overlay(op, ref, query)
+        if op in (Op.GET, Op.LIST) and not self._recorded.recorded(op, ref, query):
+            return written
         # A recorded read already shows the recorded writes, and whatever happened after them.
-        exact = not self._diverged and self._recorded.recorded(op, ref, query)
-        return {} if exact else super()._overlay(op, ref, query)
+        ours = (
+            {Ref(ref.group, ref.kind, *key, ref.cluster): key for key in written} if self._simulated else {}
+        )
+        return {key: written[key] for named, key in ours.items() if named in self._simulated}
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
         recorded = self._recorded
         match = recorded.unmatched.take(write)
         if match is not None and (match.before == write.before or not match.after):
             return self.land(write, await recorded.answer(match, match.after, Subject.of(match)))
-        similar = match or await self._add(write)
-        self._diverged = True
+        answer = await self._simulate(write, target, body, match or await self._add(write))
+        self._simulated.add(msgspec.structs.replace(write.ref, name=write.ref.name or Item.of(answer).name))
+        return answer
+
+    async def _simulate(self, write: Write, target: Target, body: bytes, similar: Write | None) -> bytes:
+        recorded = self._recorded
         if similar is not None and similar.failure is not None and similar.failure.code not in _INVALID:
             await recorded.answer(similar, "", Subject.of(similar))
         await recorded.turns.wait(similar.order if similar else 0)

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from decklog import ApiError, Conflict, Controller, DecklogError, Metadata
+from decklog.api import simulation
 from decklog.data.records import Outcome
 from decklog.kinds import ConfigMap, Secret
 from decklog.replay import Verdict, replay
@@ -214,3 +215,31 @@ async def test_pass_with_unknown_outcome_is_not_comparable():
 async def test_controller_of_another_kind_is_refused():
     with pytest.raises(DecklogError, match="is for ConfigMap"):
         await replay(Controller("maps", ConfigMap), await record(widgets))
+
+
+async def test_changed_controller_that_polls_its_own_write_is_stopped(monkeypatch):
+    @controller_of
+    async def polling(widget, ctx):
+        await ctx.ensure(config("new"))
+        while not (await ctx.fetch(ConfigMap, "new")).data:
+            pass
+
+    monkeypatch.setattr(simulation, "ANSWER_LIMIT", 100)
+    assert "outcome: ok -> interrupted" in str(await replay(polling, await record(widgets)))
+
+
+async def test_masked_number_in_an_effects_arguments_matches():
+    def dial(port: int) -> None:
+        pass
+
+    def dialling(*ports):
+        @controller_of
+        async def controller(widget, ctx):
+            for port in ports:
+                await ctx.effect(dial, port)
+
+        return controller
+
+    recorded = await record(dialling(5432), World(secret="5432"))
+    assert (await replay(dialling(5432), recorded)).same
+    assert "dropped: effect dial" in str(await replay(dialling(), recorded))
