@@ -220,7 +220,7 @@ async def test_controller_of_another_kind_is_refused():
 async def test_changed_controller_that_polls_its_own_write_is_stopped(monkeypatch):
     @controller_of
     async def polling(widget, ctx):
-        await ctx.ensure(config("new"))
+        await ctx.create(config("new"))
         while not (await ctx.fetch(ConfigMap, "new")).data:
             pass
 
