@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from decklog.kinds import Deployment, Event, Service
+from decklog.kinds import CustomResourceDefinition, Deployment, Event, Service
 from decklog.workers.controllers.overcommit_class.models import Certificate, Overcommit, OvercommitClass
 from tests.controllers.overcommit_class.classes import (
     API,
@@ -12,6 +12,7 @@ from tests.controllers.overcommit_class.classes import (
     NS,
     OVERCOMMIT,
     add,
+    as_upstream_creates,
     child,
     edit,
     overcommit_class,
@@ -161,3 +162,16 @@ def test_o13_gauges_follow_edits_and_deletions(rig):
     assert "gauged" not in rig.metrics()
     assert rig.metric("k8s_overcommit_operator_total_classes") == total - 1
     assert rig.list(Event, NS) == []
+
+
+def test_o11_without_cert_manager_the_failure_is_reported_until_it_arrives(rig):
+    name = "certificates.cert-manager.io"
+    definition = as_upstream_creates(rig.get(CustomResourceDefinition, name))
+    rig.stop()
+    rig.delete(CustomResourceDefinition, name)
+    rig.wait(lambda: rig.get(CustomResourceDefinition, name) is None)
+    rig.start()
+    add(rig, "uncertified")
+    assert readiness(rig, "uncertified") == ([True, True, False, False], "False")
+    rig.install(definition)
+    rig.wait(lambda: rig.advance(timedelta(minutes=5)) or readiness(rig, "uncertified")[1] == "True")
