@@ -1,6 +1,7 @@
 # decklog run --controller gardener-required-runtime
 #
-# The Garden has only the fields that the controller reads, so it needs the CRDs of `decklog manifests`.
+# The Garden has only the fields that the controller reads, so it needs stand-in CRDs:
+# decklog manifests --controller gardener-required-runtime --stand-ins
 apiVersion: operator.gardener.cloud/v1alpha1
 kind: Garden
 metadata:
