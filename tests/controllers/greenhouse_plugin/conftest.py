@@ -39,4 +39,5 @@ def org(rig, remote_control_plane, caplog):
     seen += map(logging.Formatter().format, caplog.get_records("call"))
     organization.remove_plugins()
     public = repr(seen)
+    assert "greenhouse.sap/cleanup" in repr(rig.records(since=organization.began))  # Bodies are searched too.
     assert [text for text in (*spellings(MARKER), remote_control_plane.token) if text in public] == []

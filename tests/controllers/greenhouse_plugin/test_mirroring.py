@@ -151,6 +151,7 @@ def test_p19_charts_of_one_name_and_version_are_told_apart_by_repository(org, ar
 def test_p19_a_failed_render_names_the_place_and_quotes_nothing(org, artifacts):
     def refused(options, cause):
         org.plugin(options=options)
+        org.retry()
         assert (org.state("Ready"), org.get(HelmRelease)) == ("False/PluginHelmTemplateFailed", None)
         assert cause in org.message(CREATED)
 

@@ -8,6 +8,7 @@ import atexit
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ from .documents import InvalidDocument, go_json, load_yaml
 from .resources import Settings
 
 _PLACEHOLDER = re.compile(r"\$\{([^}]+)\}")
+_OPTION_SECONDS = 10  # Every other Plugin's expressions wait meanwhile.
 
 
 class _Evaluator:
@@ -36,8 +38,10 @@ class _Evaluator:
         atexit.register(self.stop)
 
     def evaluate(self, expressions: list[str], variables: dict[str, Any]) -> list[Any]:
-        results, size = [], 0
+        results, size, began = [], 0, time.monotonic()
         for expression in expressions:
+            if time.monotonic() - began > _OPTION_SECONDS:
+                raise DecklogError(f"its expressions take longer than {_OPTION_SECONDS} s together")
             question = msgspec.json.encode([expression, variables], order="sorted")
             if not (answer := self._answers.get(key := xxhash.xxh3_128_digest(question), b"")):
                 answer = self._answers[key] = self._ask(question)
