@@ -7,7 +7,7 @@ import msgspec
 
 from decklog.data.objects import Ref
 
-TIMES = {"at", "started", "start", "repeated_at", "since", "until", "synced_at", "seen_at"}
+TIMES = {"at", "started", "start", "repeated_at", "since", "until", "synced_at", "seen_at", "pruned_until"}
 INTERNAL = {"serial", "feed"}
 
 

@@ -57,7 +57,7 @@ def children(tx: Transaction, ref: Ref) -> list[Ref]:
 def page(
     tx: Transaction, ref: Ref, others: Sequence[Ref], *, limit: int = 50, cursor: str | None = None
 ) -> Page[Entry]:
-    """Newest first: the events and reconciles of all these objects, and the reconciles that wrote to `ref`."""
+    """Newest first: all these objects' events and reconciles, and the reconciles that wrote to `ref`."""
     event_cursor, _, pass_cursor = (cursor or "").partition("~")
     ids = [object_id(tx.cluster, each) for each in (ref, *others)]
     where = [schema.events.c.object.in_(ids), *events.beyond(event_cursor)]

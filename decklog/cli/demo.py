@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from decklog.cli.console import TOKEN_VARIABLE, new_token, sign_in_link
 from decklog.cli.options import home
 from decklog.cli.sandbox import exports, until_interrupted, wait_while_running
 from decklog.errors import AlreadyReported, ApiError
@@ -51,6 +52,7 @@ def demo(then_exit: bool) -> None:
             raise running.failure("did not do its work in time") from None
         tour.suggest(plane)
         if not then_exit:
+            tour.link_to_console()
             click.echo("\nEverything keeps running until Ctrl-C.")
             wait_while_running(running, plane.apiserver)
 
@@ -85,6 +87,7 @@ class _Tour:
             if name in os.environ
         }
         self._environment |= {"KUBECONFIG": str(cluster.kubeconfig), "DECKLOG_HOME": str(directory)}
+        self._environment[TOKEN_VARIABLE] = new_token()
 
     def controllers(self) -> Process:
         from decklog.sandbox import tool
@@ -143,6 +146,10 @@ class _Tour:
             "decklog status",
         ]
         click.echo("\n".join(f"  {line}" for line in lines))
+
+    def link_to_console(self) -> None:
+        _step("See it all in the console")
+        click.echo(f"  {sign_in_link(f'http://127.0.0.1:{self._port}', self._environment[TOKEN_VARIABLE])}")
 
     def _find_repair(self) -> str | None:
         rows = self._json("history", "--wrote", "service/standard-webhook-service", "--outcome", "ok")

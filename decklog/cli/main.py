@@ -15,6 +15,7 @@ COMMANDS = {
     "watcher": "decklog.cli.parts:watcher",
     "worker": "decklog.cli.parts:worker",
     "recorder": "decklog.cli.recorder:recorder",
+    "console": "decklog.cli.console:console",
     "history": "decklog.cli.audit_lists:history",
     "show": "decklog.cli.audit_show:show",
     "events": "decklog.cli.audit_lists:events",

@@ -1,7 +1,7 @@
 """`decklog run`: every part on one machine.
 
 The watcher and the worker share this process. The recorder has its own, so that SQL never holds up a
-reconcile, and so has NATS unless a URL names one.
+reconcile; so has the console, from its first request on, and NATS unless a URL names one.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from decklog.cli.console import TOKEN_VARIABLE, announced, console_access
 from decklog.cli.options import controller_option, database_option, local_nats_file
 from decklog.cli.parts import (
     cluster_options,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("decklog")
 
 _RECORDER_DRAIN_SECONDS = 10
+_DECKLOG = (sys.executable, "-P", "-m", "decklog")
 
 
 @click.command()
@@ -56,6 +58,7 @@ def run(
     serve: Callable[..., None],
 ) -> None:
     """Run controllers, with everything that they need, against the current kubeconfig."""
+    from decklog.console.relay import Relay
     from decklog.kube.client import KubeClient
     from decklog.watcher.watcher import Watcher
     from decklog.workers.access import check_access
@@ -63,14 +66,23 @@ def run(
 
     hosted = hosted_controllers(controllers)
     exclusive = not nats.url
+    access = console_access()
 
     async def main(service: "Service") -> None:
         async with KubeClient(kubeconfig.load) as kube:
             await check_access(kube, hosted, namespaces)
             feeds = await extra_feeds(kube, kinds, namespaces)
             options = dataclasses.replace(nats, url=nats.url or children.enter_context(_local_nats()))
-            async with connected(service, kube, options, cluster) as bus, asyncio.TaskGroup() as group:
-                recorder = _recorder(options, database_url, cluster)
+            environment = _environment(options, database_url, cluster)
+            console = Relay([*_DECKLOG, "console", "--socket"], environment | {TOKEN_VARIABLE: access.token})
+            async with (
+                connected(service, kube, options, cluster) as bus,
+                console,
+                asyncio.TaskGroup() as group,
+            ):
+                service.fallback = console.handle
+                children.enter_context(announced(service.url, access))
+                recorder = Process([*_DECKLOG, "recorder", "--port", "0"], None, env=environment)
                 children.callback(recorder.stop, grace_seconds=_RECORDER_DRAIN_SECONDS)
                 recorder.start()
                 registry = service.registry
@@ -98,7 +110,7 @@ def _local_nats() -> Iterator[str]:
             local_nats_file().unlink()
 
 
-def _recorder(nats: "NatsOptions", database_url: str, cluster: str) -> Process:
+def _environment(nats: "NatsOptions", database_url: str, cluster: str) -> dict[str, str]:
     """URLs hold passwords, so they go in the environment and not on the command line."""
     settings = {
         "NATS_URL": nats.url,
@@ -110,8 +122,7 @@ def _recorder(nats: "NatsOptions", database_url: str, cluster: str) -> Process:
         "CLUSTER": cluster,
         "LOG_LEVEL": logging.getLevelName(log.getEffectiveLevel()),
     }
-    environment = os.environ | {f"DECKLOG_{name}": str(value) for name, value in settings.items() if value}
-    return Process([sys.executable, "-P", "-m", "decklog", "recorder", "--port", "0"], None, env=environment)
+    return os.environ | {f"DECKLOG_{name}": str(value) for name, value in settings.items() if value}
 
 
 async def _supervise(recorder: Process) -> None:

@@ -1,0 +1,107 @@
+"""Who may ask: the token, the session that it is traded for, and the accepted Host names.
+
+A sign-in link carries the token in its fragment, which a browser puts in no request line and no Referer.
+A session is an expiry time signed with the token, so replicas share sessions and a new token ends them all.
+"""
+
+import hmac
+import ipaddress
+import re
+import time
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from decklog.errors import DecklogError
+
+SESSION_SECONDS = 12 * 3600
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+"""Sent with every answer."""
+
+_TOKEN = re.compile(r"[!-~]{16,1024}")
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _host_name(text: str) -> str:
+    """Of a Host header, or of a name or URL in the settings. Empty when malformed."""
+    try:
+        return (urlsplit(text if "://" in text else f"//{text}").hostname or "").rstrip(".")
+    except ValueError:
+        return ""
+
+
+def _same(given: str, wanted: str) -> bool:
+    return given.isascii() and hmac.compare_digest(given, wanted)
+
+
+class Access:
+    def __init__(self, token: str, hosts: Iterable[str] = ()) -> None:
+        if not _TOKEN.fullmatch(token):
+            raise DecklogError(
+                "DECKLOG_CONSOLE_TOKEN must be at least 16 ASCII characters without spaces; "
+                "make one with `openssl rand -hex 24`"
+            )
+        self.token = token
+        self._hosts = {"localhost", *map(_host_name, hosts)} - {""}
+
+    def accepts_host(self, request: web.Request) -> bool:
+        """An address is always accepted, since only a name can be rebound to this server by a stranger."""
+        name = _host_name(request.headers.get("Host", ""))
+        return name in self._hosts or _address(name) is not None
+
+    def is_token(self, given: str) -> bool:
+        return _same(given.strip(), self.token)
+
+    def admits(self, request: web.Request) -> bool:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self.is_token(given):
+            return True
+        session = request.cookies.get(self._cookie(request), "")
+        expiry = session.partition(".")[0]
+        return _same(session, self._session(expiry)) and time.time() < int(expiry)
+
+    def start_session(self, request: web.Request, response: web.Response) -> None:
+        response.set_cookie(
+            self._cookie(request),
+            self._session(str(int(time.time()) + SESSION_SECONDS)),
+            max_age=SESSION_SECONDS,
+            httponly=True,
+            # Strict would sign out everyone who follows a shared link. No request changes anything.
+            samesite="Lax",
+            secure=request.headers.get("Origin", "").startswith("https:"),
+        )
+
+    def end_session(self, request: web.Request, response: web.Response) -> None:
+        response.del_cookie(self._cookie(request))
+
+    def _session(self, expiry: str) -> str:
+        signed = f"session until {expiry}".encode(errors="replace")
+        return f"{expiry}.{hmac.digest(self.token.encode(), signed, 'sha256').hex()}"
+
+    @staticmethod
+    def _cookie(request: web.Request) -> str:
+        """Cookies ignore ports, so each console on a machine needs a name of its own."""
+        port = re.search(r":([0-9]+)$", request.headers.get("Host", ""))
+        return f"decklog-{port[1]}" if port else "decklog"

@@ -1,0 +1,103 @@
+"""Renders the templates. Whatever comes from a cluster is escaped, and shows its invisible characters."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+import msgspec
+import yaml
+from markupsafe import Markup
+
+from decklog.console import charts, views
+from decklog.data.events import ChangeType
+from decklog.data.objects import Ref
+from decklog.data.partitions import PARTITIONS
+from decklog.data.records import Outcome
+from decklog.store import timeline, wording
+from decklog.store.plain import iso_time
+from decklog.store.report import Report
+
+_YAML_BYTES = 200_000
+# Controls but for tab and newline, and the characters that reorder or hide text.
+_INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
+
+
+def url(path: str, query: Iterable[tuple[str, str]] = (), /, **changes: object) -> str:
+    """`changes` replace parameters of the query, and None removes one."""
+    pairs = [*(pair for pair in query if pair[0] not in changes), *changes.items()]
+    text = urlencode([pair for pair in pairs if pair[1] not in (None, "")], safe="/:,", quote_via=quote)
+    return f"{path}?{text}" if text else path
+
+
+def _spelled(ref: Ref) -> str:
+    """As `objects.find` reads it."""
+    kind = f"{ref.kind}.{ref.group}" if ref.group else ref.kind
+    return f"{kind}/{ref.key}"
+
+
+def _moment(seconds: float) -> str:
+    return iso_time(seconds).replace("T", " ").removesuffix("Z")
+
+
+def _yaml(body: msgspec.Raw) -> str:
+    data = msgspec.json.decode(body)
+    for each in data if isinstance(data, list) else [data]:
+        if isinstance(each, dict) and isinstance(each.get("metadata"), dict):
+            each["metadata"].pop("managedFields", None)
+    if len(compact := msgspec.json.encode(data)) > _YAML_BYTES:
+        start = compact[:_YAML_BYTES].decode(errors="ignore")
+        return f"# The start of {len(compact):,} bytes. The JSON link has them all.\n{start}"
+    return yaml.dump(data, Dumper=yaml.CSafeDumper, allow_unicode=True, width=120)
+
+
+def _replay_command(report: Report, what: str, cluster: str = "default") -> str:
+    words = ["decklog", "replay", what]
+    if report.source not in ("", report.controller):
+        words += ["--controller", report.source]
+    return shlex.join(words if cluster == "default" else [*words, "--cluster", cluster])
+
+
+def _visible(value: object) -> object:
+    if isinstance(value, Markup | int | float):
+        return value
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], str(value))
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("decklog.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_visible,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "clip": wording.clip,
+    "duration": wording.duration,
+    "figure": charts.figure,
+    "iso": iso_time,
+    "moment": _moment,
+    "spelled": _spelled,
+    "yaml": _yaml,
+}
+_templates.globals |= {
+    "CHANGE_TYPES": [(each, each) for each in ChangeType],
+    "KEYS_SHOWN": views.KEYS_SHOWN,
+    "MAX_CHILDREN": timeline.MAX_CHILDREN,
+    "OUTCOMES": [(each, each) for each in Outcome],
+    "PARTITIONS": PARTITIONS,
+    "SAMPLES_SHOWN": views.SAMPLES_SHOWN,
+    "charts": charts,
+    "moment": _moment,
+    "replay_command": _replay_command,
+    "url": url,
+    "wording": wording,
+}
+
+
+def render(name: str, **context: Any) -> str:
+    return _templates.get_template(f"{name}.html").render(context)

@@ -1,0 +1,33 @@
+"""A controller that can be made to fail after it has written."""
+
+from decklog import Context, Controller, Metadata, Model, Resource, field
+from decklog.kinds import ConfigMap
+
+
+class WidgetSpec(Model):
+    colour: str = ""
+
+
+class WidgetStatus(Model):
+    colour: str = ""
+
+
+class Widget(Resource, api="shop.example.org/v1"):
+    spec: WidgetSpec
+    status: WidgetStatus = field(default_factory=WidgetStatus)
+
+
+def widget(name, colour):
+    return Widget(metadata=Metadata(namespace="shop", name=name), spec=WidgetSpec(colour=colour))
+
+
+widgets = Controller("widgets", Widget, owns=[ConfigMap])
+
+
+@widgets.reconciler
+async def reconcile(widget: Widget, ctx: Context) -> None:
+    colour = widget.spec.colour
+    await ctx.ensure(ConfigMap(metadata=Metadata(name=widget.metadata.name), data={"colour": colour}))
+    if colour not in ("red", "green", "blue"):
+        raise ValueError(f"the paint shop has no {colour}")
+    await ctx.set_status(widget, colour=colour)
