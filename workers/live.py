@@ -30,6 +30,7 @@ from decklog.workers.history import HistoryWriter
 from decklog.workers.remotes import Remotes
 from decklog.workers.vault import Vault
 
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _REQUESTS = {
     Verb.CREATE: ("POST", JSON),
@@ -146,6 +147,7 @@ class LiveBackend:
                     params,
                     body=sent,
                     content_type=content_type,
+                    accept=_METADATA if target.metadata_only else JSON,
                     allowed=self._turn.leased,
                     audit_id=f"{self._turn.id}-{write.sequence}",
                 )

@@ -21,7 +21,7 @@ from decklog.workers.masking import Masker
 
 _MESSAGE_LIMIT = 10_000
 # The API server refuses a malformed patch by quoting the whole object, with values that we never read.
-_QUOTED_OBJECT = re.compile(r"(\{|map\[).*", re.DOTALL)
+_QUOTED_OBJECT = re.compile(r"(\{|map\[)(.*[}\]](?=\": )|.*)", re.DOTALL)
 
 
 class Vault:
@@ -90,9 +90,9 @@ class Vault:
 
     def public_error(self, error: ApiError, target: Target) -> ApiError:
         """What a pass may know of a refused request."""
-        message = str(error)[:_MESSAGE_LIMIT]
-        if target.kind.is_secret:
-            message = _QUOTED_OBJECT.sub(MASK, message)
+        message = (_QUOTED_OBJECT.sub(MASK, str(error)) if target.kind.is_secret else str(error))[
+            :_MESSAGE_LIMIT
+        ]
         risky = target.kind.is_secret or target.remote is not None
         return api_error(
             (self.masker.scrub if risky else self.masker.mask)(message), error.code, error.reason

@@ -170,7 +170,9 @@ class Client:
         self, kind: Kind, item: Item, data: dict[str, Any], force: bool = False, subresource: str = ""
     ) -> Item:
         data = data | {"metadata": data.get("metadata", {}) | _preconditions(item, force)}
-        target = Target(kind, item.namespace, item.name, self._remote)
+        # What was read as metadata is answered as metadata, or history would show the rest as added.
+        partial = self._remote is not None and item.body.startswith(b'{"kind":"PartialObjectMetadata"')
+        target = Target(kind, item.namespace, item.name, self._remote, metadata_only=partial)
         return await self._send(Verb.PATCH, target, data, item, subresource)
 
     async def _send(

@@ -119,7 +119,7 @@ async def act(keeper: Keeper, ctx: Context[Settings]) -> None:
             await ctx.observe(parse, password)
         case "delete":
             await ctx.delete(await ctx.set_labels(source, {"going": "yes"}))
-            await ctx.patch(keeper, {"spec": {"mode": "literal"}})
+            await ctx.set_status(keeper, deleted="yes")
         case "remote":
             remote = ctx.remote(password, "far")
             found = [one async for one in remote.fetch_all(Secret, namespace=ctx.key.namespace)]

@@ -1,6 +1,7 @@
 """Kubeconfigs as they may be found in a Secret."""
 
 import socket
+import ssl
 
 import yaml
 
@@ -15,9 +16,15 @@ def kubeconfig(plane, *, cluster=None, user=None, **top):
     return yaml.safe_dump(config)
 
 
-def silent_server():
-    """A socket that takes connections and never answers."""
-    return socket.create_server(("127.0.0.1", 0), backlog=256)
+def with_certificate(plane, server):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.ca_file, plane.ca_file.with_suffix(".key"))
+    return tls.wrap_socket(server, server_side=True)
+
+
+def silent_server(plane):
+    """A socket that passes for the plane's API server, and never answers."""
+    return with_certificate(plane, socket.create_server(("127.0.0.1", 0)))
 
 
 def address(server):

@@ -8,7 +8,7 @@ from decklog import Metadata
 from decklog.api import secret_wish
 from decklog.data.records import Op
 from decklog.kinds import Secret
-from tests.secrets.keepers import Keeper, keeper, literal
+from tests.secrets.keepers import Keeper, controller, keeper, literal
 
 
 @pytest.fixture
@@ -142,3 +142,15 @@ def test_a_mistake_writes_nothing_and_says_what_to_do(rig, namespace, source, va
     assert advice in rig.wait(lambda: rig.records(mode)[0].error.message)
     assert values(mode) is None
     rig.delete(Keeper, mode, namespace)
+
+
+def test_shadow_mode_records_no_values_either(open_rig):
+    with open_rig(controller, namespaces=["secrets-shadow"], shadow=True) as rig:
+        existing = Metadata(name="literal", namespace="secrets-shadow", annotations={"copy": "MARKER-old"})
+        rig.create(Secret(metadata=existing, string_data={"password": "MARKER-old"}))
+        rig.apply(*(keeper("secrets-shadow", mode, mode) for mode in ("literal", "generate")))
+        rig.settle()
+        assert {write.ref.name for write in rig.writes(kind=Secret)} == {"literal", "generate"}
+        for value in ("MARKER-old", literal("password"), literal("note")):
+            assert value not in repr(rig.recorded)
+            assert base64.b64encode(value.encode()).decode() not in repr(rig.recorded)

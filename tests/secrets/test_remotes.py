@@ -2,7 +2,6 @@
 
 import base64
 import http.server
-import ssl
 import threading
 
 import pytest
@@ -13,7 +12,7 @@ from decklog.data.records import Op
 from decklog.kube.inline import inline_credentials
 from decklog.workers import remotes
 from tests.secrets.keepers import Keeper, keeper
-from tests.secrets.kubeconfigs import address, kubeconfig, silent_server
+from tests.secrets.kubeconfigs import address, kubeconfig, silent_server, with_certificate
 
 ANOTHER = {"name": "another", "context": {"cluster": "x", "user": "y"}}
 
@@ -33,13 +32,15 @@ def test_reads_name_the_cluster_and_a_changed_secret_is_used_at_once(
     assert [read.op for read in reads if read.ref.cluster == "far"] == [Op.PAGE, Op.FETCH, Op.DISCOVER]
 
 
-def test_dead_clusters_hold_up_no_other_key(rig, namespace, source, remote_control_plane):
+def test_dead_clusters_hold_up_no_other_key(rig, namespace, source, remote_control_plane, monkeypatch):
+    monkeypatch.setattr(remotes, "TIMEOUT_SECONDS", 600)
     dead = [f"dead-{number}" for number in range(rig.controllers[0].concurrency(None) + 2)]
-    with silent_server() as server:
+    with silent_server(remote_control_plane) as server:
+        waiting = []
         for name in dead:
             source(name, kubeconfig(remote_control_plane, cluster=address(server)))
-        rig.apply(*(keeper(namespace, name, "remote") for name in dead))
-        waiting = [server.accept()[0] for _ in dead]
+            rig.apply(keeper(namespace, name, "remote"))
+            waiting.append(server.accept()[0])
         rig.apply(keeper(namespace, "alive", "literal"))
         rig.wait(lambda: rig.records("alive"))
         assert [name for name in dead if rig.records(name)] == []
@@ -66,10 +67,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
 def test_a_proxy_that_echoes_the_token_leaks_nothing(
     rig, namespace, source, remote_control_plane, code, message
 ):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(remote_control_plane.ca_file, remote_control_plane.ca_file.with_suffix(".key"))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
-        server.code, server.socket = code, tls.wrap_socket(server.socket, server_side=True)
+        server.code, server.socket = code, with_certificate(remote_control_plane, server.socket)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         name = f"echo-{code}"
         source(

@@ -152,7 +152,7 @@ def test_k11_a_failing_kind_does_not_stop_the_others(case, remote):
 
 def test_k11_a_dead_cluster_times_out_and_deleting_its_secret_gives_up(rig, case, monkeypatch):
     monkeypatch.setattr(remotes, "TIMEOUT_SECONDS", 0.2)
-    with silent_server() as server:
+    with silent_server(case.plane) as server:
         case.give_access(case.kubeconfig(cluster=address(server)))
         case.terminate()
         assert "cannot reach" in case.warning()
@@ -161,9 +161,10 @@ def test_k11_a_dead_cluster_times_out_and_deleting_its_secret_gives_up(rig, case
         case.wait_released()
 
 
-def test_k11_a_dead_cluster_holds_up_no_other_kyma(rig, case):
+def test_k11_a_dead_cluster_holds_up_no_other_kyma(rig, case, monkeypatch):
+    monkeypatch.setattr(remotes, "TIMEOUT_SECONDS", 600)
     other = Case("k11-alive", rig, case.remote, case.plane)
-    with silent_server() as server:
+    with silent_server(case.plane) as server:
         case.give_access(case.kubeconfig(cluster=address(server)))
         case.terminate()
         with server.accept()[0]:

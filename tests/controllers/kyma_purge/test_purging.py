@@ -10,9 +10,11 @@ from decklog import Metadata, Object
 from decklog.api.client import PAGE_SIZE
 from decklog.kinds import ConfigMap, CustomResourceDefinition
 from decklog.manifests import crd
+from decklog.workers import remotes
 from decklog.workers.controllers.kyma_purge.models import FINALIZER, Kyma
 from decklog.workers.live import LiveBackend
 from tests.controllers.kyma_purge.runtimes import GUARDS, NAMESPACE, OTHER, Bucket, Instance, Spare
+from tests.processes import Installation
 
 
 def purge(case, **metadata):
@@ -31,7 +33,7 @@ def meanwhile(monkeypatch):
 
         async def write(backend, write, target, body):
             if target.remote:
-                monkeypatch.undo()
+                monkeypatch.setattr(LiveBackend, "write", send)
                 await asyncio.to_thread(action)
             return await send(backend, write, target, body)
 
@@ -135,11 +137,40 @@ def test_k10_only_our_finalizer_goes_and_each_loss_is_reported(rig, case, caplog
     }
 
 
+def test_history_shows_each_finalizer_removed_and_from_what(rig, case, tmp_path):
+    case.plant(spec={"size": 1})
+    case.plant(Bucket, "logs", finalizers=["purge.test/cloud"])
+    case.remote.delete(Bucket, "logs")
+    purge(case)
+    (record,) = [record for record in rig.records(case.name) if record.writes]
+    with Installation(tmp_path, rig.kubeconfig, nats_url=rig.nats.url) as installed:
+        installed.start("recorder")
+        shown = rig.wait(lambda: "Purged" in (text := installed.run("show", record.id).stdout) and text)
+    writes = shown[shown.index("Writes") :]
+    assert [part for part in ("default/one", "logs", "purge.test/cloud", *GUARDS) if part not in writes] == []
+    assert "spec.size" not in writes
+
+
 def test_k10_a_kyma_that_changes_during_its_purge_is_purged_once(rig, case, meanwhile):
     case.plant()
     meanwhile(lambda: case.edit(annotations={"changed": "yes"}))
     purge(case)
     assert len([call for call in case.remote_calls() if call.ref.kind == "CustomResourceDefinition"]) == 1
+
+
+def test_k11_a_cluster_that_dies_during_a_purge_is_not_asked_about_each_object(case, meanwhile, monkeypatch):
+    monkeypatch.setattr(remotes, "TIMEOUT_SECONDS", 2)
+    guards = [case.plant(name=name) for name in "abc"]
+    meanwhile(case.plane.apiserver.pause)
+    case.give_access()
+    try:
+        case.terminate()
+        record = case.rig.wait(lambda: next((r for r in case.rig.records(case.name) if r.writes[1:]), None))
+    finally:
+        case.plane.apiserver.resume()
+    assert [write.ref.kind for write in record.writes] == ["Instance", "Event"]
+    case.wait_released()
+    assert [finalizers() for finalizers in guards] == [[], [], []]
 
 
 def test_k13_purges_are_counted_and_timed(rig, case):

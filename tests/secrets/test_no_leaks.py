@@ -1,0 +1,168 @@
+"""Guarantee 9, end to end: real processes handle marked Secrets, and everything they leave is searched."""
+
+import asyncio
+import base64
+import gzip
+import json
+import sqlite3
+from contextlib import aclosing, closing, suppress
+from functools import partial
+
+import pytest
+import zstandard
+
+from decklog import DecklogError
+from decklog.bus import Bus, NatsOptions
+from decklog.kinds import Event, Secret
+from decklog.manifests import crd
+from decklog.sandbox import NatsServer
+from decklog.store.compression import decompress
+from decklog.testing import wait
+from tests.processes import Installation
+from tests.secrets.keepers import Keeper, keeper
+from tests.secrets.kubeconfigs import address, kubeconfig, silent_server
+
+NAMESPACE = "secrets-no-leaks"
+CONTROLLER = ("--controller", "tests.secrets.keepers:controller")
+PASSWORD = "MARKER-password"
+WORKING = ["literal", "generate", "setting", "copy", "derive", "notify", "delete", "remote"]
+FAILING = ["format", "derive-masked", "publish", "reveal", "bad-patch"]
+
+
+def spellings(marker):
+    """Plain, and as it looks at each offset inside base64."""
+    plain = marker.encode()
+    encoded = [base64.b64encode(bytes(offset) + plain) for offset in range(3)]
+    return [
+        plain,
+        *(
+            text[start : (offset + len(plain)) * 4 // 3]
+            for offset, (text, start) in enumerate(zip(encoded, (0, 2, 3), strict=True))
+        ),
+    ]
+
+
+def plant(cluster, name, value):
+    """As `kubectl apply` leaves it, with a copy of the data in an annotation."""
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "stringData": {"password": value, "unread": "MARKER-unread"},
+    }
+    annotations = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(secret)}
+    cluster.apply(
+        secret | {"metadata": {"name": f"{name}-source", "namespace": NAMESPACE, "annotations": annotations}}
+    )
+
+
+async def decoded_streams(url):
+    values = []
+    async with Bus.open(NatsOptions(url), "default") as bus:
+        for stream in (bus.events, bus.history, bus.leases):
+            last = (await stream.state()).last
+            async with aclosing(stream.follow()) as deliveries:
+                async for delivery in deliveries:
+                    assert not delivery.gap
+                    values.append(delivery.value)
+                    if delivery.position.sequence >= last:
+                        break
+    return repr(values)
+
+
+def decoded_tables(path):
+    cells = []
+    with closing(sqlite3.connect(path)) as database:
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            cells += [cell for row in database.execute(f'SELECT * FROM "{table}"') for cell in row]
+    for cell in [cell for cell in cells if isinstance(cell, bytes)]:
+        with suppress(DecklogError, zstandard.ZstdError):
+            cells.append(decompress(cell))
+    return repr(cells)
+
+
+@pytest.fixture(scope="module")
+def traces(cluster, control_plane, remote_control_plane, tmp_path_factory):
+    directory, remote = tmp_path_factory.mktemp("no-leaks"), remote_control_plane
+    with silent_server(remote) as server:
+        closed = address(server)
+    cases = {mode: (mode, PASSWORD) for mode in WORKING + FAILING} | {
+        "remote": ("remote", kubeconfig(remote) + "# MARKER-comment"),
+        "parse": ("parse", "user: me\ntoken: [MARKER-in-a-line-so-long-that-the-parser-cuts-it-short"),
+        "malformed": ("remote", "token: [MARKER-malformed"),
+        "command": ("remote", kubeconfig(remote, user={"exec": {"command": "MARKER-command"}})),
+        "refused": ("remote", kubeconfig(remote, user={"token": "MARKER-token"})),
+        "unreachable": ("remote", kubeconfig(remote, cluster={"server": closed["server"] + "/MARKER-path"})),
+    }
+    cluster.namespace(NAMESPACE)
+    cluster.install(crd(Keeper))
+    remote.kubectl("create", "namespace", NAMESPACE)
+    remote.kubectl("create", "secret", "generic", "far", "-n", NAMESPACE, "--from-literal=key=MARKER-far")
+    for name, (_, value) in cases.items():
+        plant(cluster, name, value)
+    database = directory / "history.db"
+    with (
+        NatsServer(directory / "nats") as nats,
+        Installation(
+            directory,
+            control_plane.kubeconfig,
+            nats_url=nats.url,
+            database_url=f"sqlite:///{database}",
+            env={"DECKLOG_KEEPERS_TOKEN": "MARKER-setting"},
+        ) as installed,
+    ):
+        options = ("--log-level", "debug")
+        installed.start("watcher", *options)
+        worker = installed.start("worker", *CONTROLLER, "--watch-namespace", NAMESPACE, *options).wait_ready()
+        plant(cluster, "watched", PASSWORD)  # The others came in a listing.
+        cluster.apply(*(keeper(NAMESPACE, name, mode) for name, (mode, _) in cases.items()))
+
+        def has_finished(name):
+            status = cluster.get(Keeper, name, NAMESPACE).get("status", {})
+            return (
+                "error" in status if name not in WORKING else status or cluster.get(Secret, name, NAMESPACE)
+            )
+
+        for name in cases:
+            wait(partial(has_finished, name))
+        found = {"metrics": "".join(part.get("/metrics")[1] for part in installed.parts)}
+        worker.stop()
+        # The recorder trims the streams, so they are read before it starts.
+        found["streams"] = asyncio.run(decoded_streams(nats.url))
+        installed.start("recorder", *options)
+        wait(
+            lambda: (
+                len({row["primary"]["name"] for row in installed.json("history", "--limit", "0")})
+                == len(cases)
+            )
+        )
+        found["tables"] = decoded_tables(database)
+        export = directory / "all.decklog"
+        assert installed.run("export", "--all", "-f", str(export)).returncode == 0
+        found["export"] = repr(gzip.decompress(export.read_bytes()))
+        found["replay"] = installed.run("replay", str(export), *CONTROLLER)
+    found["logs"] = "".join(part.log.read_text() for part in installed.parts)
+    found["events"] = repr(cluster.list(Event, NAMESPACE))
+    found["statuses"] = repr(cluster.list(Keeper, NAMESPACE))
+    return found
+
+
+@pytest.mark.parametrize("place", ["streams", "tables", "logs", "metrics", "export", "events", "statuses"])
+def test_guarantee_9_secret_values_reach_nothing(traces, remote_control_plane, place):
+    text = traces[place].encode()
+    # Each place quotes the errors, so a search that could not read it would fail here.
+    assert b"while parsing a flow sequence" in text
+    for spelling in (*spellings("MARKER-"), *spellings(remote_control_plane.token)):
+        position = text.find(spelling)
+        assert position < 0, text[max(position - 300, 0) : position + 100]
+
+
+def test_the_values_did_reach_the_secrets(traces, cluster):
+    for name in ("copy", "setting", "generate", "literal"):
+        assert b"MARKER-" in base64.b64decode(cluster.get(Secret, name, NAMESPACE)["data"]["password"])
+    assert cluster.get(Keeper, "remote", NAMESPACE)["status"]["secrets"] == "1"
+    assert "sending b'[secret]'" in traces["logs"]
+    assert "illegal base64" in cluster.get(Keeper, "bad-patch", NAMESPACE)["status"]["error"]
+
+
+def test_the_export_replays_without_them(traces):
+    assert traces["replay"].returncode == 0, traces["replay"].stdout + traces["replay"].stderr
