@@ -177,6 +177,7 @@ class Simulation:
     async def call(self, call: Call, write: Write | None) -> bytes:
         if write is None:
             return await self._source.call(call, None)
+        await self._take_turn()
         if get_type_hints(call.function).get("return") is not type(None):
             raise Unanswerable(f"the effect {call.ref.name} was not run, and the pass needs its result")
         return b"null"

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import uvloop
 from click.core import ParameterSource
 from msgspec.structs import replace
 
@@ -163,7 +162,7 @@ def replay(
             )
         # What a reconciler prints must not end up inside the JSON.
         with redirect_stdout(sys.stderr if output == "json" else sys.stdout):
-            tally, last = uvloop.run(_compare(code, records, stored, pdb))
+            tally, last = asyncio.run(_compare(code, records, stored, pdb))
     if last is None:
         whose = f" of {', '.join(code.named)}" if code.named else ""
         raise DecklogError(
@@ -183,7 +182,7 @@ async def _compare(
     code: _Code, records: Iterable[Record], stored: StoredEvents | None, pdb: str | None
 ) -> tuple[Tally, Comparison | None]:
     tally, comparison = Tally(), None
-    for record in records:
+    for number, record in enumerate(records):
         past = stored.during(record) if stored else None
         if pdb:
             from decklog.replay.debugging import debug
@@ -193,7 +192,8 @@ async def _compare(
         else:
             comparison = await replay_record(code.of(record), record, past=past)
         tally.add(comparison)
-        await asyncio.sleep(0)  # A pass that awaits nothing would leave Ctrl-C and spent timers waiting.
+        if not number % 32:
+            await asyncio.sleep(0)  # Most passes never yield, which leaves Ctrl-C and spent timers waiting.
     return tally, comparison
 
 

@@ -34,12 +34,14 @@ class Turns:
         self.cut_short = False
         """The recording stops early, so the pass is also stuck when it idles after the last answer."""
 
-    def wait(self, order: int, *, fails: bool = False) -> asyncio.Future[None]:
-        """Done at that call's turn. Order 0 is for a call that is not in the recording, and goes first."""
+    async def wait(self, order: int, *, fails: bool = False) -> None:
+        """Return at that call's turn. Order 0 is for a call that is not in the recording, and goes first."""
+        if len(asyncio.all_tasks(self._loop)) == 1:  # Nothing else could go first.
+            return self._pass(order)
         turn = self._loop.create_future()
         heapq.heappush(self._waiting, (order, next(self._arrivals), fails, turn))
         self.wake()
-        return turn
+        await turn
 
     def forever(self) -> asyncio.Future[None]:
         """For a call with no recorded answer. The original may have been cancelled, as this one may be."""
@@ -77,13 +79,16 @@ class Turns:
     def _is_due(self) -> bool:
         return not self._due or self._waiting[0][0] <= self._due[-1]
 
-    def _release(self) -> None:
+    def _pass(self, order: int) -> None:
         self._idle = 0
+        self._taken.add(order)
+        while self._due and self._due[-1] in self._taken:
+            self._due.pop()
+
+    def _release(self) -> None:
         while True:
             order, _, fails, turn = heapq.heappop(self._waiting)
-            self._taken.add(order)
-            while self._due and self._due[-1] in self._taken:
-                self._due.pop()
+            self._pass(order)
             if not turn.done():
                 turn.set_result(None)
             # A failure cancels its siblings. One that finished all the same had its answer by then.
