@@ -1,10 +1,10 @@
 import pytest
 
-from decklog.workers.controllers.capsule_tenant import controller
-from tests.upstream import upstream_files
+from decklog.workers.controllers.capsule_tenant import controller, models
+from tests.upstream import crds
 
 
 @pytest.fixture(scope="module")
 def rig(open_rig):
-    with open_rig(controller, crds=upstream_files("capsule", "crds")) as running:
+    with open_rig(controller, crds=crds("capsule", models.Tenant)) as running:
         yield running

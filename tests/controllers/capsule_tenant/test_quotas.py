@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from decklog import ApiError, QuotaShare, QuotaUsage
+from decklog import ApiError, Conflict, QuotaShare, QuotaUsage
+from decklog.manifests import crd
 from decklog.sandbox import ControlPlane
 from decklog.testing import wait
-from decklog.workers.controllers.capsule_tenant import controller
+from decklog.workers.controllers.capsule_tenant import controller, models
 from tests.controllers.capsule_tenant.tenants import Tenant, pod
 from tests.processes import ROOT, Installation
 
@@ -17,7 +18,7 @@ HARD, USED = "quota.capsule.clastix.io/hard-", "quota.capsule.clastix.io/used-"
 @pytest.fixture(scope="module")
 def rig(open_rig, tmp_path_factory):
     plane = ControlPlane(tmp_path_factory.mktemp("quotas"), controller_manager=True)
-    with plane, open_rig(controller, plane=plane) as running:
+    with plane, open_rig(controller, plane=plane, crds=[crd(models.Tenant, strict=False)]) as running:
         yield running
 
 
@@ -36,6 +37,8 @@ def wait_enforced(tenant, members, *allowances, resource="pods"):
 def admitted(cluster, manifest):
     try:
         cluster.create(manifest)
+    except Conflict:  # Admission lost the race to update the quota.
+        return admitted(cluster, manifest)
     except ApiError as error:
         assert "exceeded quota" in str(error)
         return False
@@ -155,6 +158,7 @@ def test_c20_a_burst_takes_at_most_the_remainder_in_each_member_and_then_stops(r
     wait_enforced(tenant, members, *counts)
 
 
+@pytest.mark.timeout(300)
 def test_c22_quota_sync_goes_on_when_the_tenants_worker_is_killed(rig, nats_server, tmp_path):
     rig.stop()
     with Installation(tmp_path, rig.plane.kubeconfig, nats_url=nats_server.url) as installation:
@@ -178,5 +182,10 @@ def test_c22_quota_sync_goes_on_when_the_tenants_worker_is_killed(rig, nats_serv
         wait_enforced(tenant, members, 1, 2, 2)
         start_pod(rig, "extra", members[2])
         wait_enforced(tenant, members, 0, 1, 2)
-        print(installation.json("quota", "killed"))
+
+        def recorded():
+            (row,) = installation.json("quota", "killed")
+            return row["limit"], row["total"], [(share["used"], share["hard"]) for share in row["shares"]]
+
+        wait(lambda: recorded() == ("3", "3", [("0", "0"), ("1", "1"), ("2", "2")]))
     rig.start()

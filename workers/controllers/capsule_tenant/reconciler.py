@@ -199,6 +199,7 @@ async def _save(
     ctx: Ctx, stored: TenantWithStatus, conditions: Sequence[Condition], status: dict[str, Any]
 ) -> TenantWithStatus:
     """Save it even if the Tenant changed meanwhile: it is the only record of the keys just applied."""
+    status = {name: None if value == [] else value for name, value in status.items()}
     for _ in range(3):
         try:
             return await ctx.set_status(stored, *conditions, **status)
