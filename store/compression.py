@@ -12,6 +12,9 @@ from decklog.errors import DecklogError
 
 _FORMAT = b"\x01"
 _PRESET = (
+    b'":{}}},"manager":"helm","operation":"Update","time":"20":{}}},"manager":"kubectl-edit","operation":"'
+    b'":{}}},"manager":"kubectl-patch","operation":"Update","time":"20'
+    b'":{}}},"manager":"kubectl-create","operation":"Update","time":"20'
     b'Traceback (most recent call last):\n  File "/usr/local/lib/python3/site-packages/decklog/", line , in '
     b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success","details":{"name":"'
     b'{"kind":"Pod","apiVersion":"apps/v1","kind":"Deployment","kind":"Service","kind":"Secret","type":"Opaque"'
@@ -59,7 +62,7 @@ class _Codec(threading.local):
 
     def __init__(self) -> None:
         preset = zstandard.ZstdCompressionDict(_PRESET, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-        self.compress = zstandard.ZstdCompressor(level=4, dict_data=preset).compress
+        self.compress = zstandard.ZstdCompressor(level=5, dict_data=preset).compress
         self.decompress = zstandard.ZstdDecompressor(dict_data=preset).decompress
 
 

@@ -47,7 +47,7 @@ class Transaction:
 
     def owns(self, table: sa.Table) -> sa.ColumnElement[bool]:
         """That a row is this cluster's, put so that no planner takes it for a reason to use an index."""
-        return table.c.cluster + "" == self.cluster
+        return sa.case((table.c.cluster == self.cluster, True), else_=False)
 
     def rows(self, query: sa.Executable) -> Sequence[Any]:
         return self.connection.execute(query).all()

@@ -10,7 +10,7 @@ from decklog.bus import Bus, NatsOptions
 from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed, Position
 from decklog.errors import DecklogError
 from decklog.service.health import Health
-from decklog.store import events, gaps, history, recorder, records, trimming
+from decklog.store import events, gaps, history, ingest, recorder, records, trimming
 from decklog.store.database import Database
 from decklog.store.events import EventFilter
 from decklog.store.history import HistoryFilter
@@ -147,6 +147,18 @@ async def test_restored_database_is_marked_as_a_gap(bus, sqlite_url, tmp_path):
         await reconcile(bus, "c")
     changed, reconciled, lost = stored(sqlite_url)
     assert (changed, reconciled, [stream for stream, _ in lost]) == (["a", "b", "c"], ["a", "c"], ["history"])
+
+
+async def test_stream_that_lost_its_newest_messages_adds_no_duplicates(bus, sqlite_url):
+    async with recording(bus, sqlite_url):
+        await reconcile(bus, "a")
+    tail = (await bus.events.state()).tail
+    with Database.open(sqlite_url) as database:
+        ingest.store_events(database, tail, Position(tail.epoch, tail.sequence + 10), [])
+    async with recording(bus, sqlite_url):
+        await reconcile(bus, "b")
+        await until(lambda: len(stored(sqlite_url)[1]) == 2)
+    assert stored(sqlite_url) == (["a", "b"], ["a", "b"], [("events", "the stream lost its newest messages")])
 
 
 async def test_sql_outage_loses_nothing(bus, postgres):
