@@ -1,5 +1,7 @@
 """All about one reconcile, as `decklog show` and the console tell it."""
 
+from typing import Any
+
 import msgspec
 
 from decklog.data.objects import Item
@@ -30,7 +32,7 @@ class Report(Reconcile, frozen=True):
 
 def report(line: Reconcile, record: Record) -> Report:
     """`record` is loaded, with its content."""
-    whole = {
+    whole: dict[str, Any] = {
         "reads": [ReadReport(*msgspec.structs.astuple(r), value=_value(record, r)) for r in record.reads],
         "writes": reports(record),
         "error": record.error,
