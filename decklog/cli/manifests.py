@@ -1,6 +1,7 @@
 """`decklog manifests`: what to apply before running some controllers."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ import yaml
 
 from decklog.api.controller import Controller
 from decklog.api.model import Resource
+from decklog.cli.options import controller_option, namespace_option
 from decklog.data.objects import Kind
 from decklog.errors import DecklogError
 from decklog.manifests import crd, is_custom
@@ -16,9 +18,7 @@ from decklog.workers.loading import load_controller
 
 
 @click.command()
-@click.option(
-    "--controller", "names", multiple=True, required=True, metavar="NAME", help="A controller. Repeatable."
-)
+@controller_option
 @click.option("--crds", is_flag=True, help="Print only the CRDs.")
 @click.option("--rbac", is_flag=True, help="Print only the ServiceAccount, roles and bindings.")
 @click.option(
@@ -32,46 +32,43 @@ from decklog.workers.loading import load_controller
     "--namespace", "-n", default="decklog", show_default=True, help="The ServiceAccount's namespace."
 )
 @click.option("--watcher", is_flag=True, help="Grant only what `decklog watcher` needs, which is to read.")
-@click.option(
-    "--watch-namespace",
-    "watch_namespaces",
-    multiple=True,
-    metavar="NAMESPACE",
-    help="Grant rights on namespaced kinds only here. Repeatable.",
-)
+@namespace_option
 def manifests(
-    names: tuple[str, ...],
+    controllers: tuple[str, ...],
     crds: bool,
     rbac: bool,
     stand_ins: bool,
     name: str | None,
     namespace: str,
     watcher: bool,
-    watch_namespaces: tuple[str, ...],
+    namespaces: list[str],
 ) -> None:
     """Print the CRDs and least-privilege RBAC that controllers need, as YAML.
 
     A CRD is printed for each model that is declared with crd=True.
     """
-    controllers = [load_controller(source) for source in names]
+    if not controllers:
+        raise click.UsageError("name at least one controller with --controller")
+    loaded = [load_controller(source) for source in controllers]
     documents = []
     if crds or stand_ins or not (rbac or watcher):
-        documents += _definitions(controllers, stand_ins)
-        if not documents and (custom := [one.primary for one in controllers if is_custom(one.kind)]):
+        documents += _definitions(loaded, stand_ins)
+        if not documents and (custom := [one.primary for one in loaded if is_custom(one.kind)]):
             advice = (
                 f"no model has crd=True, so no CRD is printed. If {custom[0].__name__} is your own kind, add "
                 "that beside api=; if not, install its owner's CRD, or use --stand-ins on a test cluster"
             )
             if crds and not rbac:
                 raise DecklogError(advice)
-            click.echo(f"Note: {advice}.", err=True)
+            if not custom[0].__module__.startswith("decklog."):
+                click.echo(f"Note: {advice}.", err=True)
     if rbac or not crds:
         documents += roles(
-            [(controller, _settings(controller)) for controller in controllers],
+            [(controller, _settings(controller)) for controller in loaded],
             name=name or ("decklog-watcher" if watcher else "decklog"),
             namespace=namespace,
             watcher_only=watcher,
-            watch_namespaces=watch_namespaces,
+            watch_namespaces=namespaces,
         )
     click.echo(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True), nl=False)
 
@@ -79,6 +76,12 @@ def manifests(
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
+
+
+# kubectl would read these as booleans and numbers, so they need quotes that PyYAML would not give them.
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:bool", re.compile(r"([yYnN]|[-+.]?\d.*)$"), list("yYnN+-.0123456789")
+)
 
 
 def _settings(controller: Controller[Any, Any]) -> Any:
