@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
+# Tests and benchmarks start many processes, which would each compile the same modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench chaos demo test lint format install
 
 demo: $(INSTALLED)
@@ -33,7 +36,7 @@ format: $(INSTALLED)
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --disable-pip-version-check --no-compile --editable '.[dev]'
+	$(BIN)/pip install --disable-pip-version-check --editable '.[dev]'
 	@touch $@
 
 $(INSTALLED)-bench: $(INSTALLED)
