@@ -49,14 +49,18 @@ def activity(view: Overview, controller: str) -> list[Bars]:
     count = (view.until - first) // length + 1
 
     def chart(
-        name: str, title: str, value: Callable[[Activity], float], text: Callable[[float], str]
+        name: str,
+        title: str,
+        value: Callable[[Activity], float],
+        text: Callable[[float], str],
+        top: float = 0,
     ) -> Bars:
         peak = max(map(value, periods), default=0)
         bars = [
             Bar(
                 round(100 * (period.start - first) / length / count, 2),
                 round(80 / count, 2),
-                round(max(100 * value(period) / peak, _LEAST_HEIGHT), 1),
+                round(max(100 * value(period) / max(peak, top), _LEAST_HEIGHT), 1),
                 period.start,
                 period.start + length,
                 text(value(period)),
@@ -71,7 +75,7 @@ def activity(view: Overview, controller: str) -> list[Bars]:
         chart("failures", "Failures a minute", lambda period: period.failures / view.minutes, figure),
         chart("latency", "Mean duration", lambda period: period.mean, duration),
         # Little's law: the time that keys spent waiting, over the time that passed.
-        chart("backlog", "Mean backlog", lambda p: round(p.passes * p.mean_wait / length, 2), figure),
+        chart("backlog", "Mean backlog", lambda p: round(p.passes * p.mean_wait / length, 2), figure, top=1),
     ]
 
 

@@ -1,0 +1,248 @@
+"""The console over HTTP, on both databases."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+from openapi_schema_validator import validate as validate_answer
+from openapi_spec_validator import validate as validate_description
+
+from decklog.bus import NatsOptions
+from decklog.console.access import SESSION_SECONDS, Access
+from decklog.console.routes import ROUTES
+from decklog.console.server import Console
+from decklog.data.events import ChangeType
+from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
+from decklog.data.records import Failure, Outcome, Trigger, TriggerType
+from decklog.service.health import Health
+from decklog.store.database import Database
+from decklog.store.plain import iso_time
+from tests.store.builders import CONFIG_MAP, T0, Feeder, item, record, ref, write
+
+TOKEN = "0123456789abcdef0123"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+PERIOD = f"since={iso_time(T0)}&until={iso_time(T0 + 600)}"
+QUERIES = {
+    "overview": PERIOD,
+    "history": "",
+    "tail": "after=0",
+    "events": "",
+    "object": "object=widget/blue",
+    "diff": "object=cm/blue",
+    "reconcile": "id=pass-3",
+    "read": "id=pass-3&number=0",
+    "export": "id=pass-3",
+    "quotas": "",
+    "tenant": f"tenant=oil&{PERIOD}",
+}
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def fill(database):
+    """Six edits of one Widget, each copied to a ConfigMap. The last pass fails."""
+    feeder, child = Feeder(database), None
+    feeder.listing()
+    feeder.listing(kind=CONFIG_MAP)
+    for size in range(6):
+        at, type_ = T0 + 10 * size + 1, ChangeType.MODIFIED if size else ChangeType.ADDED
+        widget = feeder.change(item("blue", spec={"size": size}), type_, at=at)
+        before, child = (
+            child,
+            feeder.change(item("blue", kind=CONFIG_MAP, data={"size": size}), type_, at=at + 2),
+        )
+        usage = QuotaUsage(0, "pods", "9", str(size), (QuotaShare("shop", str(size), "9"),))
+        failed = {"outcome": Outcome.ERROR, "error": Failure("ValueError", "too big")} if size == 5 else {}
+        writes, quota = [write(child, before=before, at=at + 1)], QuotaSync("oil", "uid", 1, (usage,))
+        feeder.history(record(widget, id=f"pass-{size}", at=at + 1, writes=writes, quota=quota, **failed))
+    return feeder
+
+
+@asynccontextmanager
+async def serving(database, **options):
+    console = Console(database, Access(TOKEN, ["https://History.example.org:8443/"]), **options)
+    application = web.Application()
+    application.router.add_route("*", "/{path:.*}", console.handle)
+    running = asyncio.create_task(console.run(Health()))
+    try:
+        async with TestClient(TestServer(application)) as client:
+            yield client
+    finally:
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
+
+
+@pytest.fixture
+def database(database_url):
+    with Database.open(database_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def feeder(database):
+    return fill(database)
+
+
+@pytest.fixture
+async def client(database, feeder):
+    async with serving(database) as opened:
+        yield opened
+
+
+async def api(client, address, status=200):
+    response = await client.get(f"/api/v1/{address}", headers=BEARER)
+    assert response.status == status, await response.text()
+    return await response.json()
+
+
+@on_sqlite
+async def test_every_page_and_call_needs_the_token_in_a_header(client):
+    wrong = [{}, {"Authorization": "Bearer é"}, {"Authorization": f"Bearer {TOKEN[:-1]}"}]
+    wrong += [{"Cookie": f"decklog-{client.port}={value}"} for value in (TOKEN, f"{2**40}.00", ".")]
+    for name in (*ROUTES, "openapi.json"):
+        for prefix in ("/", "/api/v1/"):
+            for headers in wrong:
+                response = await client.get(f"{prefix}{name}?token={TOKEN}", headers=headers)
+                assert response.status == 401
+
+
+@on_sqlite
+async def test_a_session_ends_and_signing_in_stays_on_the_console(client, monkeypatch):
+    for target in ("/history?limit=1", "//localhost/", "/\\localhost", "/\t/localhost", "http://localhost/"):
+        signed = await client.post(
+            "/sign-in", data={"token": f" {TOKEN}\n", "next": target}, allow_redirects=False
+        )
+        assert signed.headers["Location"] == (target if "history" in target else "/")
+    client.session.cookie_jar.clear()
+    cookie = {"Cookie": signed.headers["Set-Cookie"].partition(";")[0]}
+    assert (await client.get("/history", headers=cookie)).status == 200
+    later = time.time() + SESSION_SECONDS + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert (await client.get("/history", headers=cookie)).status == 401
+
+
+@on_sqlite
+async def test_only_known_host_names_are_served_and_always_under_the_policy(client):
+    hosts = {"localhost:80": 200, "[::1]:80": 200, "history.example.org": 200}
+    hosts |= {"other.example.org": 421, "localhost.example.org": 421, "127.0.0.1.example.org": 421, "[": 421}
+    for host, status in hosts.items():
+        response = await client.get("/", headers=BEARER | {"Host": host})
+        assert (host, response.status) == (host, status)
+        assert response.headers["Content-Security-Policy"].startswith(
+            "default-src 'none'; script-src 'self';"
+        )
+    assert (await client.delete("/api/v1/history", headers=BEARER)).status == 405
+
+
+async def test_every_answer_fits_the_openapi_description_and_renders(client):
+    description = await api(client, "openapi.json")
+    validate_description(description)
+    for name in ROUTES:
+        assert (await client.get(f"/{name}?{QUERIES[name]}", headers=BEARER)).status == 200
+        content = description["paths"][f"/api/v1/{name}"]["get"]["responses"]["200"]["content"]
+        if "application/json" in content:
+            schema = content["application/json"]["schema"] | {"components": description["components"]}
+            validate_answer(await api(client, f"{name}?{QUERIES[name]}"), schema)
+
+
+async def test_a_timeline_pages_through_everything_once_in_order(client):
+    whole = (await api(client, "object?object=widget/blue"))["items"]
+    subjects = [e["event"]["ref"]["kind"] if e["event"] else e["reconcile"]["id"] for e in whole]
+    assert subjects == [word for n in range(5, -1, -1) for word in ("ConfigMap", f"pass-{n}", "Widget")]
+    for limit in (1, 4, 6, 18):
+        seen, cursor = [], ""
+        while cursor is not None:
+            page = await api(client, f"object?object=widget/blue&limit={limit}&cursor={cursor}")
+            assert page["items"]
+            seen, cursor = seen + page["items"], page["next"]
+        assert seen == whole
+    child = (await api(client, "object?object=cm/blue"))["items"]
+    assert sum(entry["reconcile"] is not None for entry in child) == 6
+
+
+async def test_an_owned_object_is_a_child_even_if_never_written(client, feeder):
+    owners = [{"apiVersion": "example.com/v1", "kind": "Widget", "name": "blue"}]
+    metadata = {"name": "adopted", "namespace": "shop", "ownerReferences": owners}
+    causes = [item("adopted", kind=CONFIG_MAP, metadata=metadata), item("unrelated", kind=CONFIG_MAP)]
+    triggers = [Trigger(TriggerType.ADDED, T0, ref(each), feeder.change(each).digest) for each in causes]
+    feeder.history(record(item("blue"), at=T0 + 99, triggers=triggers))
+    story = await api(client, "object?object=widget/blue")
+    assert [child["name"] for child in story["children"]] == ["adopted", "blue"]
+
+
+async def test_any_two_versions_are_compared(client):
+    ids = [event["id"] for event in (await api(client, "object?object=widget/blue"))["versions"]]
+    found = await api(client, f"diff?object=widget/blue&from={ids[4]}&to={ids[1]}")
+    assert found["changes"] == [{"path": "spec.size", "before": 1, "after": 4}]
+    await api(client, f"diff?object=cm/blue&to={ids[0]}", 404)
+
+
+async def test_filters_totals_and_quota_over_time(client):
+    async def ids(query):
+        return [line["id"] for line in (await api(client, f"history?{query}"))["items"]]
+
+    typed = datetime.fromtimestamp(T0 + 12, UTC).strftime("%Y-%m-%d %H:%M:%S")
+    assert await ids(f"until={typed}&wrote= CM/blue &worker=") == ["pass-1", "pass-0"]
+    assert await ids("outcome=Error,timeout&controller=widgets&controller=other") == ["pass-5"]
+    overview = await api(client, f"overview?{PERIOD}")
+    assert [(c["passes"], c["failures"]) for c in overview["controllers"]] == [(6, 1)]
+    assert [line["id"] for line in overview["failing"]] == ["pass-5"]
+    tenant = await api(client, f"tenant?tenant=oil&since={iso_time(T0)}&until={iso_time(T0 + 25)}")
+    assert (tenant["quotas"][0]["total"], [s["used"] for s in tenant["samples"]]) == ("2", ["0", "1", "2"])
+
+
+async def test_bad_input_gets_a_reason_as_json_and_as_a_page(client):
+    for address, status, reason in [
+        ("history?limit=1001", 400, "<= 1000"),
+        ("history?outcom=error", 400, "unknown field"),
+        ("history?outcome=fine", 400, "fine"),
+        ("history?since=banana", 400, "is not a time"),
+        ("history?cursor=x", 400, "cursor is malformed"),
+        ("history?object=gizmo", 404, "it has ConfigMap, Widget"),
+        ("overview?since=now&until=1h", 400, "ends before it starts"),
+        ("object?object=widget/%00", 404, "history has no Widget"),
+        ("object?object=widget/blue&cursor=a~b", 400, "cursor is malformed"),
+        (f"tail?after={2**64}", 400, "after"),
+        ("reconcile?id=pass", 400, "type more of the id"),
+        ("read?id=pass-1&number=9", 404, "made 1 reads"),
+        ("export", 400, "missing required field"),
+        ("tenant?tenant=gas", 404, "no quota of tenant"),
+        ("nowhere", 404, "nothing is at this address"),
+    ]:
+        assert reason in (await api(client, address, status))["error"]
+        page = await client.get(f"/{address}", headers=BEARER)
+        assert (page.status, 'role="alert"' in await page.text()) == (status, True)
+    assert (
+        await client.get("/?since=0001-01-01&until=9999-12-31T23:59:59.9999", headers=BEARER)
+    ).status == 200
+
+
+@on_sqlite
+async def test_a_query_past_its_time_limit_is_stopped(database, feeder):
+    feeder.history(*(record(item(f"w{number}"), at=T0 + number) for number in range(2000)))
+    async with serving(database, query_seconds=0) as client:
+        assert "time limit" in (await api(client, "history?limit=1000", 503))["error"]
+
+
+@on_sqlite
+async def test_an_empty_history_and_a_lost_nats_are_explained(database, nats_server):
+    nats_server.stop()
+    async with serving(database, nats=NatsOptions(nats_server.url)) as client:
+        while not (await api(client, "overview"))["live_problem"]:
+            await asyncio.sleep(0.05)
+        page = await (await client.get("/", headers=BEARER)).text()
+    assert "Nothing is recorded yet" in page
+    assert "What is running now is unknown" in page
+
+
+async def test_an_unusable_database_is_explained_and_then_recovers(tmp_path):
+    (obstacle := tmp_path / "folder").touch()
+    with Database(f"sqlite:///{obstacle}/history.db") as database:
+        async with serving(database) as client:
+            assert "cannot create" in (await api(client, "history", 503))["error"]
+            obstacle.unlink()
+            assert (await api(client, "history"))["items"] == []
