@@ -36,11 +36,13 @@ class Relay:
         self._starting = asyncio.Lock()
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._child: Process | None = None
+        self._closed = False
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        self._closed = True
         async with self._starting:
             if self._child is not None:
                 await self._session.close()
@@ -77,9 +79,11 @@ class Relay:
 
     async def _start(self) -> None:
         async with self._starting:
+            if self._closed:
+                raise web.HTTPServiceUnavailable(text="decklog is stopping\n")
             if self._child is None:
                 # Not under DECKLOG_HOME, which may be longer than the 108 bytes that a socket's path can be.
-                self._socket = Path(tempfile.mkdtemp(prefix="decklog-"), "console")
+                self._socket = Path(tempfile.mkdtemp(prefix="decklog-console-"), "console")
                 self._session = aiohttp.ClientSession(
                     connector=aiohttp.UnixConnector(str(self._socket), force_close=True),
                     timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS),
