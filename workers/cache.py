@@ -12,11 +12,18 @@ from decklog.data.objects import Item, Key, Kind
 from decklog.data.table import Selection, Table
 
 Handler = Callable[[Kind, Item | None, Item | None], None]
+_Change = tuple[Item | None, Item | None]
 
 
 def _number(resource_version: str) -> int:
     """Versions of one kind are ordered integers, in every server that stores them in etcd."""
     return int(resource_version) if resource_version.isdecimal() else 0
+
+
+def _went_back(old: Item | None, new: Item | None, known_until: int) -> bool:
+    if new is None:
+        return old is not None
+    return _number(new.resource_version) <= max(known_until, _number(old.resource_version) if old else 0)
 
 
 @dataclass(slots=True)
@@ -47,6 +54,8 @@ class Cache:
         self.tables = {feed.kind: Table() for feed in self.feeds}
         self.suspects: set[tuple[Kind, Key]] = set()
         """Ahead even of a listing: either very new, or lost when etcd was restored. To be read again."""
+        self.on_loss: Callable[[Kind], None] = lambda kind: None
+        """Objects vanished or went back in time with no event, as when etcd is restored."""
         self._changed = changed
 
     def get(self, kind: Kind, key: Key) -> Item | None:
@@ -85,8 +94,9 @@ class Cache:
         elif state.staged is not None:
             listing, state.staged = state.staged, None
             state.listed, state.absent, state.problem = state.answered, batch.absent, ""
-            state.version = _number(batch.resource_version)
-            self._replace(batch.feed, state, listing)
+            known_until, state.version = state.version, _number(batch.resource_version)
+            if any(_went_back(*change, known_until) for change in self._replace(batch.feed, state, listing)):
+                self.on_loss(kind)
 
     def absorb(self, kind: Kind, item: Item, pin: Position, *, deleted: bool = False) -> bool:
         """Take in a first-hand version, or its deletion. Returns whether the stream has yet to show it."""
@@ -116,6 +126,8 @@ class Cache:
             if known := live or ahead.streamed:
                 self.absorb(kind, known, ahead.pin, deleted=live is None)
             self._notify(kind, overlaid, self.get(kind, key))
+            if _went_back(overlaid, live, 0):
+                self.on_loss(kind)
 
     def _state_of(self, kind: Kind, namespace: str) -> FeedState | None:
         return self.feeds.get(Feed(kind)) or self.feeds.get(Feed(kind, namespace))
@@ -132,9 +144,9 @@ class Cache:
                 self.tables[kind].put(key, new)
         self._notify(kind, item if deleted else old, new)
 
-    def _replace(self, feed: Feed, state: FeedState, listing: dict[Key, Item]) -> None:
-        """A listing wins, whatever the versions say."""
-        table, changes = self.tables[feed.kind], []
+    def _replace(self, feed: Feed, state: FeedState, listing: dict[Key, Item]) -> Sequence[_Change]:
+        """A listing wins, whatever the versions say. Returns what it changed."""
+        table, changes = self.tables[feed.kind], list[_Change]()
         before = [key for key in table.items if feed.namespace in ("", key.namespace) and key not in listing]
         for key in dict.fromkeys((*listing, *before, *state.ahead)):
             old, new = table.items.get(key), listing.get(key)
@@ -153,6 +165,7 @@ class Cache:
                 changes.append((old, new))
         for old, new in changes:
             self._notify(feed.kind, old, new)
+        return changes
 
     def _notify(self, kind: Kind, old: Item | None, new: Item | None) -> None:
         if old and new and old.uid != new.uid:

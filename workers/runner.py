@@ -144,6 +144,10 @@ class Runner:
             elif key != author and partition_bit(key) & self.open:
                 self.queue.add(key, trigger)
 
+    def resync(self) -> None:
+        self._for_every[""] = Trigger(TriggerType.RESYNC, self._now())
+        self.wake.set()
+
     def expect_echo(self, key: Key, digest: str, streamed: bool) -> None:
         if streamed:
             self.queue.retract(key, digest)

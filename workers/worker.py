@@ -54,6 +54,7 @@ class Worker:
         self._feeds = {kind: feeds_of(kind, namespaces) for each in hosted for kind in each.controller.cached}
         self.membership = Membership(bus, "worker", self._describe, exclusive=exclusive)
         self.cache = Cache([feed for feeds in self._feeds.values() for feed in feeds], self._changed)
+        self.cache.on_loss = self._lost_objects
         self.follower = Follower(bus, self.cache, self.membership, self._review)
         history = HistoryWriter(bus)
         self.world = World(self.membership.name, kube, self.cache, history, Doubts(self.cache, kube))
@@ -111,6 +112,12 @@ class Worker:
     def _changed(self, kind: Kind, old: Item | None, new: Item | None) -> None:
         for runner in self.runners:
             runner.changed(kind, old, new)
+
+    def _lost_objects(self, kind: Kind) -> None:
+        """Writes may have been undone that no watch rule reacts to, such as a status."""
+        for runner in self.runners:
+            if kind in runner.controller.cached:
+                runner.resync()
 
     def _describe(self) -> dict[str, Any]:
         world, follower = self.world, self.follower

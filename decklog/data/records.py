@@ -19,7 +19,7 @@ class TriggerType(enum.StrEnum):
     MODIFIED = "modified"
     DELETED = "deleted"
     RESYNC = "resync"
-    """The worker has just taken the key's partition."""
+    """The worker has just taken the key's partition, or a listing showed that writes may be lost."""
     TIMER = "timer"
     RETRY = "retry"
 
