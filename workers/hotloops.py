@@ -3,7 +3,7 @@
 import random
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,7 +77,7 @@ class Stalls:
     """A pass that blocks the event loop ends its worker's lease, and would again as soon as it is back."""
 
     def __init__(self) -> None:
-        self._counts = TTLCache[Key, int](_TRACKED_LIMIT, ttl=20 * LONGEST_REST_SECONDS)
+        self._counts: MutableMapping[Key, int] = TTLCache(_TRACKED_LIMIT, ttl=20 * LONGEST_REST_SECONDS)
 
     def judge(self, key: Key, *, outlived_lease: bool) -> tuple[float, str]:
         """How long the key must rest after this pass, and why."""
