@@ -1,6 +1,7 @@
 """Loopback proxies that misbehave on request. They run on one event loop; any thread may set them."""
 
 import asyncio
+import io
 import json
 import ssl
 from collections.abc import Callable
@@ -208,7 +209,7 @@ class ApiProxy:
         headers |= {"Authorization": f"Bearer {self._token}", "User-Agent": request.client}
         url = URL(self._plane.url + incoming.raw_path, encoded=True)
         async with self._session.request(
-            request.method, url, data=request.body or None, headers=headers
+            request.method, url, data=io.BytesIO(request.body) if request.body else None, headers=headers
         ) as answer:
             if not request.is_watch or answer.status != 200:
                 body = await answer.read()
