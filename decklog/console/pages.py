@@ -1,5 +1,6 @@
 """Renders the templates. Whatever comes from a cluster is escaped, and shows its invisible characters."""
 
+import difflib
 import re
 import shlex
 from collections.abc import Iterable
@@ -17,10 +18,13 @@ from decklog.data.objects import Ref
 from decklog.data.partitions import PARTITIONS
 from decklog.data.records import Outcome
 from decklog.store import timeline, wording
+from decklog.store.diff import FieldChange
 from decklog.store.plain import iso_time
 from decklog.store.report import Report
 
 _YAML_BYTES = 200_000
+_LINES_COMPARED = 2000  # Comparing lines takes quadratic time at worst.
+_LINES_SHOWN = 200
 # Controls but for tab and newline, and the characters that reorder or hide text.
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
 
@@ -53,6 +57,18 @@ def _yaml(body: msgspec.Raw) -> str:
     return yaml.dump(data, Dumper=yaml.CSafeDumper, allow_unicode=True, width=120)
 
 
+def _line_diff(change: FieldChange) -> list[str]:
+    """A unified diff of text with several lines, such as a file in a ConfigMap. Empty for any other value."""
+    if not (isinstance(change.before, str) and isinstance(change.after, str)):
+        return []
+    old, new = change.before.split("\n"), change.after.split("\n")
+    if not 1 < max(len(old), len(new)) <= _LINES_COMPARED:
+        return []
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    rest = len(lines) - _LINES_SHOWN
+    return [*lines[:_LINES_SHOWN], f"and {rest} more lines"] if rest > 0 else lines
+
+
 def _replay_command(report: Report, what: str, cluster: str = "default") -> str:
     words = ["decklog", "replay", what]
     if report.source not in ("", report.controller):
@@ -80,6 +96,7 @@ _templates.filters |= {
     "duration": wording.duration,
     "figure": charts.figure,
     "iso": iso_time,
+    "line_diff": _line_diff,
     "moment": _moment,
     "spelled": _spelled,
     "yaml": _yaml,

@@ -16,11 +16,14 @@ from decklog.console.access import SESSION_SECONDS, Access
 from decklog.console.routes import ROUTES
 from decklog.console.server import Console
 from decklog.data.events import ChangeType
+from decklog.data.objects import Ref
 from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
-from decklog.data.records import Failure, Outcome, Trigger, TriggerType
+from decklog.data.records import Failure, Intent, Op, Outcome, Read, Trigger, TriggerType, Verb, Write
 from decklog.service.health import Health
+from decklog.store import gaps
 from decklog.store.database import Database
 from decklog.store.plain import iso_time
+from decklog.store.positions import Stream
 from tests.store.builders import CONFIG_MAP, T0, Feeder, item, record, ref, write
 
 TOKEN = "0123456789abcdef0123"
@@ -179,6 +182,43 @@ async def test_any_two_versions_are_compared(client):
     found = await api(client, f"diff?object=widget/blue&from={ids[4]}&to={ids[1]}")
     assert found["changes"] == [{"path": "spec.size", "before": 1, "after": 4}]
     await api(client, f"diff?object=cm/blue&to={ids[0]}", 404)
+
+
+@on_sqlite
+async def test_unusual_passes_and_gaps_are_told(client, feeder, database):
+    old, new = (item("file", kind=CONFIG_MAP, data={"ini": f"a=1\nb={n}\nc=3"}) for n in (1, 2))
+    refused, remote = Failure("ApiError", "it is forbidden"), Ref("", "Node", "", "one", "edge")
+    writes = [
+        write(new, before=old),
+        Write(2, Verb.EFFECT, Ref("", "", "", "notify"), "", b"[1]", T0),
+        Write(3, Verb.DELETE, remote, "", b"", T0, failure=refused),
+    ]
+    lost, bodies = item("lost"), {each.digest: each.body for each in (old, new)}
+    timer = [Trigger(TriggerType.TIMER, T0)]
+    reads = [Read(Op.FETCH, remote, failure=refused)]
+    feeder.history(
+        record(lost, id="odd", writes=writes, objects=bodies, reads=reads, triggers=timer),
+        record(lost, id="shadow", writes=writes, shadow=True),
+        Intent("dead", "widgets", ref(lost), "worker-1", writes[1]),
+    )
+    with database.write() as tx:
+        gaps.mark(tx, Stream.HISTORY, None, T0 + 5, "the stream was wiped")
+    for address, texts in {
+        "reconcile?id=odd": [
+            ">-b=1</del>",
+            ">+b=2</ins>",
+            "it is forbidden",
+            "on a timer",
+            "were not stored",
+        ],
+        "reconcile?id=shadow": ["none of its writes was sent"],
+        "reconcile?id=dead": ["its worker died"],
+        "object?object=widget/lost": ["the stream was wiped", "shop/file"],
+        "history": ["the stream was wiped"],
+        "overview": ["No reconcile in this period"],
+    }.items():
+        page = await (await client.get(f"/{address}", headers=BEARER)).text()
+        assert [text for text in texts if text not in page] == []
 
 
 async def test_filters_totals_and_quota_over_time(client):
