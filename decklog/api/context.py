@@ -162,11 +162,12 @@ class Context(Client, Generic[S]):
         self._journal.backend.settle(_by_content(item), _name((desired, paths)))
         return self._decode(model, item)
 
-    async def set_status(self, obj: R, /, *conditions: Condition, **fields: Any) -> R:
+    async def set_status(self, obj: R, /, *conditions: Condition, force: bool = False, **fields: Any) -> R:
         """Set these entries of `status.conditions` and these status fields, unless they already hold.
 
         A dict or list replaces the field, a model sets the fields that it declares, and None removes the
-        field. Everything else in the status stays.
+        field. Everything else in the status stays. `force` is as for `patch`: it suits a status that no
+        other controller writes, and that must not be lost when the spec is edited during the pass.
         """
         item = self._latest(obj)
         current = _status_of(item.body).status or {}
@@ -175,7 +176,7 @@ class Context(Client, Generic[S]):
             wanted["conditions"] = merge_raw_conditions(current.get("conditions") or [], conditions, self.now)
         if not (changes := status_patch(current, wanted)):
             return self._decode(type(obj), item)
-        return await self._patch(obj, {"status": changes}, subresource="status")
+        return await self._patch(obj, {"status": changes}, force=force, subresource="status")
 
     def conditions(self, existing: Iterable[Condition], *new: Condition) -> Sequence[Condition]:
         """Merge conditions that live somewhere other than `status.conditions`, as `set_status` would."""
