@@ -110,7 +110,9 @@ async def _full_pass(ctx: Ctx, tenant: Tenant, problems: Problems) -> None:
     elif (stored.status.observed_generation, stored.status.spaces) != (tenant.metadata.generation, spaces):
         conditions.insert(0, RECONCILING)
     status |= {"spaces": spaces, "observed_generation": tenant.metadata.generation}
-    saved = await _save(ctx, stored, conditions, status)
+    fields: dict[str, Any] = {name: None if value == [] else value for name, value in status.items()}
+    # Forced, because `spaces` is the only record of the keys just applied, and a conflict would lose it.
+    saved = await ctx.set_status(stored, *conditions, force=True, **fields)
     if saved.status != stored.status and is_templated(tenant):
         ctx.requeue(timedelta(seconds=1))  # Templates may read the conditions and spaces just written.
     _measure(ctx, saved.status.conditions, spaces)
@@ -193,22 +195,6 @@ async def _prune(
         (RuleStatus, 0),
     ):
         await prune(ctx, model, dict.fromkeys(bindings, frozenset(map(str, range(count)))), problems)
-
-
-async def _save(
-    ctx: Ctx, stored: TenantWithStatus, conditions: Sequence[Condition], status: dict[str, Any]
-) -> TenantWithStatus:
-    """Save it even if the Tenant changed meanwhile: it is the only record of the keys just applied."""
-    status = {name: None if value == [] else value for name, value in status.items()}
-    for _ in range(3):
-        try:
-            return await ctx.set_status(stored, *conditions, **status)
-        except Conflict:
-            latest = await ctx.fetch(TenantWithStatus, ctx.key.name)
-            if latest is None or latest.metadata.uid != stored.metadata.uid:
-                raise
-            stored = latest
-    return await ctx.set_status(stored, *conditions, **status)
 
 
 def _measure(ctx: Ctx, conditions: Sequence[Condition], spaces: Sequence[Space]) -> None:

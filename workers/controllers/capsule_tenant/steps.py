@@ -61,6 +61,8 @@ async def for_each(ctx: Ctx, items: Sequence[T], work: Callable[[T], Awaitable[N
     async def drain() -> None:
         for item in waiting:
             await work(item)
+            # A settled member needs no request, and thousands of them must not hold up other Tenants.
+            await asyncio.sleep(0)
 
     async with asyncio.TaskGroup() as group:
         for _ in range(min(len(items), ctx.settings.namespace_concurrency)):
