@@ -5,7 +5,9 @@ while disconnected, when a stale lease renewal must never arrive.
 """
 
 import asyncio
+import importlib.util
 import math
+import re
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import nats.errors
 import tenacity
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 
 from decklog.errors import DecklogError
 
@@ -25,6 +27,8 @@ T = TypeVar("T")
 
 REQUEST_SECONDS = 2.0
 RETRY_SECONDS = 0.2
+
+_CREDS = re.compile(r"BEGIN NATS USER JWT-+\n[-.\w]+\n.*BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n", re.DOTALL)
 
 
 class BusError(DecklogError):
@@ -46,7 +50,10 @@ class Rejected(BusError):
 @dataclass(frozen=True)
 class NatsOptions:
     url: str
-    """One or more servers, joined by commas, each as `nats://` or `tls://[user:password@]host[:port]`."""
+    """One or more servers, joined by commas, each as `nats://` or `tls://[user:password@]host[:port]`.
+
+    One `tls://`, a CA or a client certificate makes verified TLS a must for every server.
+    """
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
@@ -177,8 +184,8 @@ class Connection:
                 if not answer.done():
                     answer.set_exception(nats.errors.ConnectionClosedError())
 
-        credentials = self.options.credentials_file
-        tls = self._tls(server)
+        creds = self.options.credentials_file
+        credentials, tls = _read_creds(creds) if creds else None, self._tls()
         try:
             async with asyncio.timeout(REQUEST_SECONDS + 1):
                 await client.connect(
@@ -194,7 +201,7 @@ class Connection:
                     error_cb=note,
                     closed_cb=fail_requests,
                     tls=tls,
-                    user_credentials=str(credentials) if credentials else None,
+                    user_credentials=credentials,
                     **server.login,
                 )
         except BaseException as error:
@@ -204,14 +211,31 @@ class Connection:
             raise
         return client
 
-    def _tls(self, server: _Server) -> ssl.SSLContext | None:
+    def _tls(self) -> ssl.SSLContext | None:
+        """Made for each connection, so that renewed certificates need no restart."""
         options = self.options
-        if not (server.address.startswith("tls") or options.ca_file or options.cert_file):
+        named = any(server.address.startswith("tls") for server in self._servers)
+        if not (named or options.ca_file or options.cert_file):
             return None
-        context = ssl.create_default_context(cafile=options.ca_file)
-        if options.cert_file:
-            context.load_cert_chain(options.cert_file, options.key_file)
+        try:
+            context = ssl.create_default_context(cafile=options.ca_file)
+            if options.cert_file:
+                context.load_cert_chain(options.cert_file, options.key_file, password="")
+        except OSError as error:
+            raise BusError(
+                f"cannot load the certificates for NATS ({error}): "
+                "give --nats-ca, --nats-cert and --nats-key as PEM files with no passphrase"
+            ) from None
         return context
+
+
+def _read_creds(path: Path) -> RawCredentials:
+    if importlib.util.find_spec("nkeys") is None:
+        raise DecklogError("a .creds file needs the nkeys extra: install decklog[nkeys]")
+    # nats-py reads for ever in a file that has no JWT, and keeps the CR of a CRLF.
+    if not _CREDS.search(text := path.read_text(errors="replace")):
+        raise BusError(f"{path} is no NATS .creds file: it must hold a user's JWT and its seed")
+    return RawCredentials(text)
 
 
 async def _close(client: Client) -> None:
