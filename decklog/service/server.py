@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import uvloop
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, Gauge, generate_latest
 
 from decklog.errors import DecklogError
 from decklog.service.health import Health
@@ -49,6 +49,7 @@ def serve(main: Callable[[Service], Awaitable[None]], *, host: str, port: int) -
 async def _serve(main: Callable[[Service], Awaitable[None]], host: str, port: int) -> None:
     service = Service(registry=REGISTRY)
     service.health.waiting("process", "starting")
+    Gauge("decklog_ready", "1 while /readyz succeeds").set_function(lambda: not service.health.problems)
     runner = web.AppRunner(_application(service), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
