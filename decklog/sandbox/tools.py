@@ -16,6 +16,7 @@ from decklog.errors import DecklogError
 
 # Package and version by program. Copies on PATH are ignored, since their version is unknown.
 _CONDA_PACKAGES = {
+    "docker-compose": ("docker-compose", "5"),
     "etcd": ("etcd", "3"),
     "etcdctl": ("etcd", "3"),
     "helm": ("kubernetes-helm", "3"),
