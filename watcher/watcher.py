@@ -73,17 +73,22 @@ class Watcher:
         self._changed.set()
 
     async def _serve(self) -> None:
+        pause = 0.0
         while True:
             self._metrics.active.set(self._pool.active)
             if not self._pool.active:
                 self._bus.health.ok("publishing")
                 await self._wait_changed(_CHECK_SECONDS)
                 continue
+            began = time.monotonic()
             try:
                 await self._publish_feeds(self._tenure)
             except* BusError as failures:
                 self._bus.health.problem("publishing", str(failures.exceptions[0]))
-                await asyncio.sleep(RETRY_SECONDS)
+                # Each attempt opens every watch again, so a full stream must not set the pace.
+                lasted = time.monotonic() - began > _CHECK_SECONDS
+                pause = RETRY_SECONDS if lasted else min(pause * 2 or RETRY_SECONDS, _CHECK_SECONDS)
+                await asyncio.sleep(pause)
 
     async def _wait_changed(self, seconds: float) -> None:
         with suppress(TimeoutError):
