@@ -44,7 +44,7 @@ def report(seed, rounds, verdict):
 
 
 @main.command()
-@click.option("--count", default=10, help="How many seeds. Ten strike with every fault once.")
+@click.option("--count", default=12, help="How many seeds. Twelve strike with every fault.")
 @click.option("--first", default=0)
 @click.option("--faults", default="", help="In place of each seed's own: `a+b,c` is a with b, then c.")
 @click.option("--sql-outage", default=4.0, help="For how many seconds postgres-down lasts.")

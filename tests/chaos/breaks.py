@@ -60,7 +60,7 @@ def intent():
     _replace(HistoryWriter, "intend", _nothing)
 
 
-@breaks("watch-gone", "lost event")
+@breaks("watch-gone,watch-gone,watch-gone", "lost event")
 def gap_marks():
     from decklog.store import gaps
 
