@@ -1,0 +1,180 @@
+{{/* What all parts share. Each template takes (list $ PART). */}}
+
+{{- define "decklog.name" -}}
+{{- printf "%s-%s" (first .).Release.Name (last .) -}}
+{{- end }}
+
+{{- define "decklog.selector" -}}
+app.kubernetes.io/name: decklog
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "decklog.metadata" -}}
+name: {{ include "decklog.name" . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "decklog.selector" . | nindent 2 }}
+{{- end }}
+
+{{/* The pod template. A part is given only the credentials that it uses. */}}
+{{- define "decklog.pod" -}}
+{{- $ := first . }}
+{{- $part := last . }}
+{{- $own := get $.Values $part }}
+{{- $serves := ne $part "migration" }}
+{{- $kubernetes := has $part (list "watcher" "worker") }}
+{{- $repository := required "set image.repository to where you pushed the image" $.Values.image.repository }}
+{{- $image := printf "%s:%v" $repository ($.Values.image.tag | default $.Chart.AppVersion) }}
+
+{{- $args := list "db" "upgrade" }}
+{{- $env := dict "DECKLOG_CLUSTER" $.Values.cluster "DECKLOG_LOG_LEVEL" $.Values.logLevel }}
+{{- $keys := dict }}
+{{- $mounts := dict }}
+{{- if $serves }}
+  {{- $args = list $part "--host=0.0.0.0" "--port=8080" }}
+  {{- $_ := set $keys "DECKLOG_NATS_URL" "nats-url" }}
+  {{- $_ := set $env "DECKLOG_STREAM_MEGABYTES" (int $.Values.nats.streamMegabytes) }}
+  {{- with $.Values.nats.caSecret }}
+    {{- $_ := set $mounts "nats-ca" . }}
+    {{- $_ := set $env "DECKLOG_NATS_CA" "/etc/decklog/nats-ca/ca.crt" }}
+  {{- end }}
+  {{- with $.Values.nats.clientCertSecret }}
+    {{- $_ := set $mounts "nats-client" . }}
+    {{- $_ := set $env "DECKLOG_NATS_CERT" "/etc/decklog/nats-client/tls.crt" }}
+    {{- $_ := set $env "DECKLOG_NATS_KEY" "/etc/decklog/nats-client/tls.key" }}
+  {{- end }}
+  {{- with $.Values.nats.credsSecret }}
+    {{- $_ := set $mounts "nats-creds" . }}
+    {{- $_ := set $env "DECKLOG_NATS_CREDS" "/etc/decklog/nats-creds/nats.creds" }}
+  {{- end }}
+{{- end }}
+{{- if $kubernetes }}
+  {{- $_ := set $env "DECKLOG_WATCH_NAMESPACE" (join "," $.Values.watchNamespaces) }}
+{{- else }}
+  {{- $_ := set $keys "DECKLOG_DATABASE_URL" "database-url" }}
+  {{- with $.Values.database.caSecret }}
+    {{- $_ := set $mounts "database-ca" . }}
+    {{- $_ := set $env "PGSSLMODE" "verify-full" }}
+    {{- $_ := set $env "PGSSLROOTCERT" "/etc/decklog/database-ca/ca.crt" }}
+  {{- end }}
+{{- end }}
+{{- if eq $part "watcher" }}
+  {{- range $own.kinds }}{{ $args = append $args (print "--kind=" .) }}{{ end }}
+{{- else if eq $part "worker" }}
+  {{- range $.Values.controllers }}{{ $args = append $args (print "--controller=" .) }}{{ end }}
+  {{- if $own.shadow }}{{ $args = append $args "--shadow" }}{{ end }}
+  {{- $env = merge $env $.Values.settings }}
+{{- else if eq $part "recorder" }}
+  {{- /* YAML reads `off` as false. */}}
+  {{- $_ := set $env "DECKLOG_RETENTION_AGE" ($own.retention.age | default "off") }}
+  {{- $_ := set $env "DECKLOG_RETENTION_SIZE" ($own.retention.size | default "off") }}
+{{- else if eq $part "console" }}
+  {{- $service := include "decklog.name" . }}
+  {{- $qualified := printf "%s.%s" $service $.Release.Namespace }}
+  {{- $hosts := list $service $qualified (print $qualified ".svc") (print $qualified ".svc.cluster.local") }}
+  {{- $_ := set $env "DECKLOG_CONSOLE_HOSTS" (concat $hosts $own.hosts | join ",") }}
+  {{- $_ := set $keys "DECKLOG_CONSOLE_TOKEN" "console-token" }}
+{{- end -}}
+
+metadata:
+  labels: {{- include "decklog.selector" . | nindent 4 }}
+  {{- with $own.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  {{- if $kubernetes }}
+  serviceAccountName: {{ include "decklog.name" . }}
+  {{- end }}
+  automountServiceAccountToken: {{ $kubernetes }}
+  # A Service called decklog-nats would otherwise set DECKLOG_NATS_* variables.
+  enableServiceLinks: false
+  securityContext: {{- toYaml $.Values.podSecurityContext | nindent 4 }}
+  {{- with $.Values.image.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ quote . }}
+    {{- end }}
+  {{- end }}
+  {{- with pick $own "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- if $serves }}
+  # A worker takes up to 20 s to finish its passes and store their records.
+  terminationGracePeriodSeconds: {{ ternary 30 15 (eq $part "worker") }}
+  topologySpreadConstraints:
+    - topologyKey: kubernetes.io/hostname
+      maxSkew: 1
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels: {{- include "decklog.selector" . | nindent 10 }}
+  {{- else }}
+  restartPolicy: OnFailure
+  initContainers:
+    # Longer than the grace period of the old recorders, which the same upgrade stops.
+    - name: let-recorders-stop
+      command: [sleep, "20"]
+      {{- include "decklog.container" (list $ $image $own) | nindent 6 }}
+  {{- end }}
+  containers:
+    - name: {{ $part }}
+      args: {{ toJson $args }}
+      {{- include "decklog.container" (list $ $image $own) | nindent 6 }}
+      env:
+        {{- range $name, $value := $env }}
+        - name: {{ quote $name }}
+          {{- /* toJson keeps a large number from becoming 1e+06. Kubernetes would expand $(NAME). */}}
+          value: {{ ternary (toString $value) (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
+        {{- end }}
+        {{- range $name, $key := $keys }}
+        - name: {{ $name }}
+          valueFrom:
+            secretKeyRef: {name: {{ quote $.Values.secret }}, key: {{ $key }}}
+        {{- end }}
+        {{- with $own.env }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- if $serves }}
+      ports:
+        - {name: http, containerPort: 8080}
+      startupProbe:
+        httpGet: {path: /healthz, port: http}
+        periodSeconds: 2
+        failureThreshold: 60
+      # Fails only when the event loop is blocked. An outage of NATS or SQL needs no restart.
+      livenessProbe:
+        httpGet: {path: /healthz, port: http}
+        timeoutSeconds: 5
+        failureThreshold: 6
+      readinessProbe:
+        httpGet: {path: /readyz, port: http}
+        periodSeconds: 5
+        timeoutSeconds: 5
+      {{- end }}
+      volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+        {{- range $name, $_ := $mounts }}
+        - {name: {{ $name }}, mountPath: /etc/decklog/{{ $name }}, readOnly: true}
+        {{- end }}
+  volumes:
+    - {name: tmp, emptyDir: {}}
+    {{- range $name, $secret := $mounts }}
+    - name: {{ $name }}
+      secret:
+        secretName: {{ quote $secret }}
+        {{- if hasSuffix "-ca" $name }}
+        # The Secret may hold the server's private key too.
+        items: [{key: ca.crt, path: ca.crt}]
+        {{- end }}
+    {{- end }}
+{{- end }}
+
+{{/* Takes (list $ IMAGE VALUES-OF-THE-PART). */}}
+{{- define "decklog.container" -}}
+image: {{ index . 1 | quote }}
+imagePullPolicy: {{ (first .).Values.image.pullPolicy }}
+resources: {{- toYaml (last .).resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,90 @@
+# docs/deploy.md explains an installation. The chart brings neither NATS nor PostgreSQL.
+
+image:
+  repository: "" # Required: where you pushed the image that the Dockerfile builds.
+  tag: "" # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names of Secrets.
+
+# Required: what the workers run, each as --controller takes it.
+controllers: []
+# The controllers' settings, such as DECKLOG_KYMA_PURGE_TIMEOUT: 10m. Put secret ones in worker.env.
+settings: {}
+# For controllers of your own. Pass each with --set-file.
+ownRbac:
+  worker: "" # The output of `decklog manifests --rbac`.
+  watcher: "" # The output of `decklog manifests --watcher`.
+
+# What this cluster is called in NATS and SQL. Clusters that share either need different names.
+cluster: default
+# Watch namespaced kinds, and hold rights on them, only here. Empty means everywhere.
+watchNamespaces: []
+logLevel: info
+
+# An existing Secret with the keys nats-url, database-url and, for the console, console-token.
+secret: decklog
+
+# Each of these *Secret values names an existing Secret.
+nats:
+  caSecret: "" # ca.crt: the CA that signed the server's certificate.
+  clientCertSecret: "" # tls.crt and tls.key.
+  credsSecret: "" # nats.creds.
+  streamMegabytes: 1024 # For new streams.
+database:
+  caSecret: "" # ca.crt. Turns on sslmode=verify-full.
+
+# Every part also takes env, nodeSelector, tolerations, affinity, priorityClassName and podAnnotations,
+# as a pod spells them.
+watcher:
+  replicas: 2 # One works, and the others stand by.
+  kinds: [] # Also record the events of these, each as plural.group: deployments.apps, pods.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+worker:
+  replicas: 3
+  shadow: false # Record what would be written, and change nothing.
+  # No CPU limit: a throttled worker misses its lease, and its keys move.
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  autoscaling:
+    enabled: false # Needs decklog_backlog in the custom metrics API.
+    minReplicas: 2
+    maxReplicas: 10
+    backlog: 100 # Waiting keys per worker to aim for.
+
+recorder:
+  replicas: 1 # The streams hold what arrives while it is away.
+  retention:
+    age: 14d
+    size: 5GB
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 1Gi}
+
+console:
+  replicas: 1 # 0 leaves it out.
+  hosts: [] # Host names to accept beside localhost and the Service's, such as an Ingress's.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+migration:
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# On OpenShift, set the three ids to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+# A PodMonitor and the alerts of alerts.yaml, for the Prometheus Operator.
+monitoring:
+  enabled: false
+  labels: {} # What your Prometheus selects them by.

@@ -1,0 +1,65 @@
+"""What a wheel holds, by each road to one. The package reaches much of it through symlinks."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.processes import ROOT
+
+
+def build(target, source, directory):
+    command = [
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "--target",
+        target,
+        "--directory",
+        directory / target,
+    ]
+    subprocess.run(command, cwd=source, check=True, capture_output=True)
+    (built,) = (directory / target).iterdir()
+    return built
+
+
+def checkout(_):
+    return ROOT
+
+
+def sdist(directory):
+    with tarfile.open(build("sdist", ROOT, directory)) as archive:
+        archive.extractall(directory / "unpacked", filter="data")
+    return next((directory / "unpacked").iterdir())
+
+
+def docker_context(directory):
+    lines = (ROOT / ".dockerignore").read_text().splitlines()
+    assert "*" in lines
+    allowed = {line[1:] for line in lines if line.startswith("!")}
+
+    def ignored(folder, names):
+        return set(names) - allowed if Path(folder) == ROOT else {"__pycache__"}
+
+    return shutil.copytree(ROOT, directory / "context", symlinks=True, ignore=ignored)
+
+
+@pytest.mark.parametrize("source", [checkout, sdist, docker_context])
+def test_wheel_holds_the_whole_package_and_nothing_else(tmp_path, source):
+    with zipfile.ZipFile(build("wheel", source(tmp_path), tmp_path)) as wheel:
+        shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        example = wheel.read("decklog/examples/overcommit-class.yaml")
+    assert example == (ROOT / "examples" / "overcommit-class.yaml").read_bytes()
+    assert {"decklog/migrations/versions/0001_initial.py", "decklog/py.typed"} <= shipped
+    assert shipped == {
+        str(Path(folder, name).relative_to(ROOT))
+        for folder, _, names in os.walk(ROOT / "decklog", followlinks=True)
+        if Path(folder).name != "__pycache__"
+        for name in names
+    }
