@@ -33,9 +33,7 @@ def follow_a_change(cluster, namespace, console, token, host):
     headers = {"Authorization": f"Bearer {token}", "Host": host}
 
     def recorded():
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{console.port}/api/v1/history", headers=headers
-        )
+        request = urllib.request.Request(f"http://127.0.0.1:{console.port}/api/v1/history", headers=headers)
         with urllib.request.urlopen(request, timeout=30) as response:
             return '"shipped"' in json.dumps(json.load(response))
 

@@ -1,0 +1,223 @@
+"""The Helm chart, rendered and installed by Helm itself."""
+
+import base64
+import itertools
+import json
+import re
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from decklog.manifests import rbac
+from decklog.workers.loading import BUNDLED, load_controller
+from tests.deploy.containers import Containers, follow_a_change
+from tests.deploy.secured import PASSWORD_LOGIN, tls_nats
+from tests.processes import ROOT
+
+CHART = ROOT / "deploy" / "helm" / "decklog"
+SETTINGS = {"DECKLOG_GREENHOUSE_PLUGIN_DNS_DOMAIN": "example.com"}
+
+
+@pytest.fixture
+def helm(program, tmp_path):
+    def run(*arguments, check=True, **values):
+        (file := tmp_path / "values.json").write_text(
+            json.dumps({"image": {"repository": "decklog"}} | values)
+        )
+        return program("helm", *arguments, "decklog", CHART, "--values", file, check=check)
+
+    return run
+
+
+@pytest.fixture
+def render(helm):
+    def run(**values):
+        text = helm("template", "--kube-version=1.34", **values).stdout
+        return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
+
+    return run
+
+
+def grants(documents, account):
+    """What the account's roles allow, less what another of its grants covers."""
+    found = {
+        (role["metadata"].get("namespace", "*"), *grant)
+        for role in documents
+        if role["metadata"]["name"].endswith(f":{account}")
+        for rule in role.get("rules", ())
+        for grant in itertools.product(
+            rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames", "*")
+        )
+    }
+    return {one for one in found if found & {*itertools.product(*((word, "*") for word in one))} == {one}}
+
+
+@pytest.mark.parametrize("names", [*([name] for name in BUNDLED), BUNDLED], ids=[*BUNDLED, "all"])
+@pytest.mark.parametrize("watched", [[], ["one", "two"]], ids=["everywhere", "limited"])
+def test_rbac_is_that_of_decklog_manifests(render, names, watched):
+    settings = SETTINGS | ({"DECKLOG_OVERCOMMIT_CLASS_NAMESPACE": "moved"} if watched else {})
+    documents = render(controllers=names, watchNamespaces=watched, settings=settings)
+    declared = [(one, one.load_settings(settings)) for one in map(load_controller, names)]
+    for part in ("watcher", "worker"):
+        name = f"decklog-{part}"
+        wanted = rbac(
+            declared, name=name, namespace="default", watcher_only=part == "watcher", watch_namespaces=watched
+        )
+        assert grants(documents, name) == grants(wanted, name) != set(), "run: python deploy/chart_rbac.py"
+    assert {grant[3] for grant in grants(documents, "decklog-watcher")} == {"get", "list", "watch"}
+
+
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        ({}, "name what the workers run"),
+        ({"controllers": ["mine.py"]}, "--set-file ownRbac.watcher"),
+        ({"controllers": ["mine.py"], "ownRbac": {"watcher": "mine.yaml"}}, "not the output of"),
+        ({"controllers": ["kyma-purge"], "image": {}}, "set image.repository"),
+        ({"controllers": ["kyma-purge"], "watchNamespace": ["typo"]}, "watchNamespace"),
+    ],
+)
+def test_mistaken_values_are_refused(helm, values, advice):
+    result = helm("template", "--kube-version=1.34", check=False, **values)
+    assert result.returncode
+    assert advice in result.stderr
+
+
+def test_settings_reach_the_worker_as_typed(render):
+    settings = {"A": 10_000_000, "B": False, "C": 0, "D": "a: $(B) #"}
+    documents = render(controllers=["kyma-purge"], settings=settings)
+    (worker,) = [
+        one for one in documents if (one["kind"], one["metadata"]["name"]) == ("Deployment", "decklog-worker")
+    ]
+    (container,) = worker["spec"]["template"]["spec"]["containers"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert [env[name] for name in settings] == ["10000000", "false", "0", "a: $$(B) #"]
+    assert container["image"] == f"decklog:{version('decklog')}"
+
+
+def test_alerts_are_about_this_release(render):
+    documents = {one["kind"]: one for one in render(controllers=["kyma-purge"], monitoring={"enabled": True})}
+    (group,) = documents["PrometheusRule"]["spec"]["groups"]
+    assert {re.search(r'job="(.*?)"', rule["expr"])[1] for rule in group["rules"]} == {"default/decklog"}
+    assert documents["PodMonitor"]["metadata"]["name"] == "decklog"
+
+
+def secret(name, **values):
+    metadata = {"name": name, "namespace": "chart"}
+    lines = {key: f"{value}\n" for key, value in values.items()}  # As --from-file leaves them.
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": lines}
+
+
+def as_a_kubelet_would(pod, control_plane, cluster, root):
+    """The arguments and environment of a pod's container, with its Secrets and token put under `root`."""
+
+    def read(name):
+        return {
+            key: base64.b64decode(data) for key, data in cluster.get("secrets", name, "chart")["data"].items()
+        }
+
+    (container,) = pod["containers"]
+    volumes = {volume["name"]: volume.get("secret") for volume in pod["volumes"]}
+    for mount in container["volumeMounts"]:
+        (directory := root / mount["mountPath"].lstrip("/")).mkdir(parents=True)
+        if source := volumes[mount["name"]]:
+            files = read(source["secretName"])
+            for item in source.get("items") or [{"key": key, "path": key} for key in files]:
+                (directory / item["path"]).write_bytes(files[item["key"]])
+    env = {}
+    for variable in container["env"]:
+        if key := variable.get("valueFrom", {}).get("secretKeyRef"):
+            env[variable["name"]] = read(key["name"])[key["key"]].decode()
+        else:
+            env[variable["name"]] = re.sub("^/", f"{root}/", variable.get("value", ""))
+    if pod["automountServiceAccountToken"]:
+        token = cluster.token(pod["serviceAccountName"], "chart")
+        env["KUBECONFIG"] = str(control_plane.write_kubeconfig(root / "kubeconfig", token=token))
+    return container["args"], env
+
+
+@pytest.mark.timeout(300)
+def test_installed_chart_reconciles_and_records(
+    tmp_path, helm, control_plane, cluster, gadgets, certificates, tls_postgres
+):
+    token, watched = "a-token-for-the-console", cluster.namespace("chart-watched")
+    restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    cluster.patch("namespaces", cluster.namespace("chart"), restricted)
+    with (
+        tls_nats(tmp_path, certificates, PASSWORD_LOGIN, verify=True) as nats,
+        Containers(tmp_path) as containers,
+    ):
+        urls = {
+            "nats-url": f"tls://decklog:hush@127.0.0.1:{nats.port}",
+            "database-url": tls_postgres.create_database(),
+        }
+        cluster.apply(
+            secret("decklog", **urls, **{"console-token": token}),
+            secret("ca", **{"ca.crt": certificates.ca.read_text()}),
+            secret(
+                "client",
+                **{
+                    "tls.crt": certificates.client.read_text(),
+                    "tls.key": certificates.client_key.read_text(),
+                },
+            ),
+        )
+        printing = ["manifests", "--controller", gadgets, "--watch-namespace", watched]
+        values = {
+            "controllers": [gadgets],
+            "ownRbac": {
+                "worker": containers.complete([*printing, "--rbac"], {}),
+                "watcher": containers.complete([*printing, "--watcher"], {}),
+            },
+            "watchNamespaces": [watched],
+            "nats": {"caSecret": "ca", "clientCertSecret": "client"},
+            "database": {"caSecret": "ca"},
+            "watcher": {"kinds": ["deployments.apps"]},
+            "worker": {"autoscaling": {"enabled": True}},
+        }
+        install = ["upgrade", "--install", "--namespace=chart", f"--kubeconfig={control_plane.kubeconfig}"]
+        helm(*install, **values, image={"repository": "decklog", "tag": "older"})
+        assert "Warning" not in helm(*install, **values).stderr
+
+        templates = [
+            one["spec"]["template"] for kind in ("jobs", "deployments") for one in cluster.list(kind, "chart")
+        ]
+        pods = {one["spec"]["containers"][0]["name"]: one["spec"] for one in templates}
+        assert len(templates) == len(pods) == 5
+        assert len(cluster.list("pdb", "chart")) == 2
+        (scaler,) = cluster.list("hpa", "chart")
+        local = {}
+        for name, pod in pods.items():  # Admission refuses a pod that is not restricted.
+            cluster.create(
+                {
+                    "apiVersion": "v1",
+                    "kind": "Pod",
+                    "metadata": {"name": name, "namespace": "chart"},
+                    "spec": pod,
+                }
+            )
+            local[name] = as_a_kubelet_would(pod, control_plane, cluster, tmp_path / name)
+        assert {name for name, (_, env) in local.items() if "KUBECONFIG" in env} == {"watcher", "worker"}
+        assert not [
+            name for name, (_, env) in local.items() if {"KUBECONFIG", "DECKLOG_DATABASE_URL"} <= env.keys()
+        ]
+
+        assert "set up at" in containers.complete(*local.pop("migration"))
+        parts = {name: containers.serve(*command) for name, command in local.items()}
+        for name, part in parts.items():
+            for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+                path = pods[name]["containers"][0][probe]["httpGet"]["path"]
+                part.wait_until(lambda part=part, path=path: part.get(path)[0] == 200)
+        follow_a_change(cluster, watched, parts["console"], token, "decklog-console.chart.svc:8080")
+
+        exported = {
+            name: set(re.findall(r"# TYPE (decklog_\w+)", part.get("/metrics")[1]))
+            for name, part in parts.items()
+        }
+    assert scaler["spec"]["metrics"][0]["pods"]["metric"]["name"] in exported["worker"]
+    metrics = {name for names in exported.values() for name in names if not name.endswith("_created")}
+    assert set(re.findall(r"decklog_\w+", (CHART / "alerts.yaml").read_text())) <= metrics
+    assert (
+        set(re.findall(r"(?m)^\| `(decklog_\w+)", (ROOT / "docs" / "operations.md").read_text())) == metrics
+    )
