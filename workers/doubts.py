@@ -20,6 +20,7 @@ from decklog.kube.client import KubeClient, path_of
 from decklog.workers.cache import Cache
 
 _UNCLAIMED_SECONDS = 5.0
+_READ_SECONDS = 5.0
 
 
 def earliest(positions: Iterable[Position], tail: Position) -> Position:
@@ -28,22 +29,25 @@ def earliest(positions: Iterable[Position], tail: Position) -> Position:
 
 
 async def recent_intents(bus: Bus, watermarks: Mapping[str, Position]) -> list[Intent] | None:
-    """The intents that their workers have not vouched for; None if HISTORY no longer holds them all."""
+    """The intents that their workers have not vouched for; None if HISTORY does not yield them all."""
     tail = (await persist(bus.history.state)).tail
     start = earliest(watermarks.values(), tail)
     intents: list[Intent] = []
-    if start != tail:
-        async with aclosing(bus.history.follow(start)) as deliveries:
+    if start == tail:
+        return intents
+    # The tail may never come: a replica that refused a message which its leader stored stays behind for good.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_READ_SECONDS), aclosing(bus.history.follow(start)) as deliveries:
             async for delivery in deliveries:
                 if delivery.gap:
-                    return None
+                    break
                 sequence = delivery.position.sequence
                 for entry in delivery.value or ():
                     if isinstance(entry, Intent) and sequence > watermarks.get(entry.worker, start).sequence:
                         intents.append(entry)
                 if sequence >= tail.sequence:
-                    break
-    return intents
+                    return intents
+    return None
 
 
 @dataclass

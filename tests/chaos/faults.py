@@ -70,22 +70,30 @@ def paused(process):
 @contextmanager
 def silenced(*members):
     for member in members:
-        member.link.silent = True
+        member.link.silent += 1
     try:
         yield
     finally:
         for member in members:
-            member.link.silent = False
+            member.link.silent -= 1
 
 
 @contextmanager
 def full(site, stream):
-    info = site.jetstream("INFO", stream)
-    site.jetstream("UPDATE", stream, info["config"] | {"max_bytes": info["state"]["bytes"] + 1})
+    def limit(choose):
+        # Replicas learn of a new limit one by one. If a message meets it meanwhile, they diverge (2.12.15).
+        with silenced(*site.members):
+            time.sleep(0.1)
+            info = site.jetstream("INFO", stream)
+            site.jetstream("UPDATE", stream, info["config"] | {"max_bytes": choose(info["state"])})
+            time.sleep(0.3)
+        return info["config"]["max_bytes"]
+
+    usual = limit(lambda state: state["bytes"] + 1)
     try:
         yield
     finally:
-        site.jetstream("UPDATE", stream, info["config"])
+        limit(lambda _: usual)
 
 
 def ambush(site, matches, act, bait=lambda: None, **effects):
@@ -247,7 +255,7 @@ def postgres_paused(scene):
 
 @fault("sql", loses_records=True)
 def postgres_restored(scene):
-    """To when it was empty, or to a moment ago."""
+    """From a moment ago, or from the last dump, which at first is of an empty database."""
     if scene.random.random() < 0.5:
         scene.site.dump_database()
     time.sleep(1)

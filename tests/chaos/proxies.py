@@ -66,7 +66,7 @@ class Link:
         with suppress(OSError):
             while True:
                 data = await reader.read(2**18)
-                while self.silent:
+                while self.silent > 0:
                     await asyncio.sleep(_POLL_SECONDS)
                 if not data:
                     break

@@ -13,6 +13,7 @@ from decklog.bus.membership import EXPIRY_SECONDS, Membership, Pool
 from decklog.data.events import Batch, BatchType, Feed
 from decklog.kube.client import NAMESPACE
 from decklog.watcher.publisher import Publisher
+from decklog.workers import doubts
 from tests.chaos.proxies import Link
 from tests.faults.waiting import running, until
 
@@ -149,6 +150,15 @@ async def test_trap_wipe_does_not_make_two_holders(bus, linked, link, nats_serve
             link.silent = False
             await until(lambda: new.name in old.peers and old.valid)
             assert not holds(old)
+
+
+async def test_takeover_does_not_wait_for_a_tail_that_never_comes(bus, monkeypatch):
+    monkeypatch.setattr(doubts, "_READ_SECONDS", 0.3)
+    start = (await bus.history.state()).tail
+    for _ in range(2):
+        await bus.history.append("entries", [])
+    await bus.connection.request(f"$JS.API.STREAM.MSG.DELETE.{bus.history.name}", b'{"seq": 2}')
+    assert await doubts.recent_intents(bus, {"gone": start}) is None
 
 
 async def test_cancellation_is_never_swallowed(bus):
