@@ -33,6 +33,9 @@ log = logging.getLogger("decklog.recorder")
 
 LINGER_SECONDS = 0.25
 """How long entries gather. A transaction costs as much as dozens of them."""
+BUSY_LINGER_SECONDS = 1.0
+"""The same, after a transaction that stored BUSY_MESSAGES or more."""
+BUSY_MESSAGES = 10
 RETRY_SECONDS = 1.0
 STANDBY_SECONDS = 2.0
 TRIM_SECONDS = 5.0
@@ -199,10 +202,13 @@ class _Recorder:
             self._health.ok("recorder")
 
         async def store() -> None:
+            linger = LINGER_SECONDS
             while not drain or not all(_reached(inbox.stored, end) for inbox, end in ends):
                 await arrived.wait()
                 if not (events.is_full or (history.is_full and self._ready(history, events.stored))):
-                    await asyncio.sleep(LINGER_SECONDS / 10 if drain else LINGER_SECONDS)
+                    await asyncio.sleep(LINGER_SECONDS / 10 if drain else linger)
+                busy = len(events.deliveries) + len(history.deliveries) >= BUSY_MESSAGES
+                linger = BUSY_LINGER_SECONDS if busy else LINGER_SECONDS
                 arrived.clear()
                 await self._store(events, len(events.deliveries))
                 await self._store(history, await self._storable(history, events))

@@ -215,6 +215,8 @@ class FeedWatcher:
             ) as chunks:
                 async for lines in chunks:
                     await self._forward(lines)
+                    if self._publisher.pause_seconds:
+                        await asyncio.sleep(self._publisher.pause_seconds)
             if time.monotonic() - began < seconds * 0.9:
                 raise ApiError("the server closed the watch early")
 

@@ -17,6 +17,8 @@ class Publisher:
 
     def __init__(self, bus: Bus, tail: Position, leased: Callable[[], bool]) -> None:
         self.tail = tail
+        self.pause_seconds = 0.0
+        """How long a feed lets events gather after each message."""
         self._bus = bus
         self._leased = leased
         self._turn = asyncio.Lock()

@@ -25,6 +25,9 @@ log = logging.getLogger("decklog.watcher")
 # History stays whole across a restart of all workers.
 _LINGER_SECONDS = 600
 _CHECK_SECONDS = 2
+# With this many keys queued, events would wait anyway, and fewer messages leave more time to reconcile.
+_BUSY_BACKLOG = 10
+_BUSY_PAUSE_SECONDS = 0.05
 
 
 @dataclass
@@ -119,7 +122,10 @@ class Watcher:
                         self._timing,
                     )
                     running[feed] = _Running(watcher, group.create_task(watcher.run()))
-                for beat in self.membership.alive():
+                beats = self.membership.alive()
+                backlog = sum(share.backlog for beat in beats for share in beat.shares.values())
+                publisher.pause_seconds = _BUSY_PAUSE_SECONDS if backlog >= _BUSY_BACKLOG else 0
+                for beat in beats:
                     for feed, after in beat.relist:
                         if after.epoch != state.epoch:
                             checked = 0.0

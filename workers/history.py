@@ -2,6 +2,8 @@
 
 import asyncio
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -16,7 +18,8 @@ BUFFER_BYTES = 16 * 2**20
 """With this much unsent, no new pass starts."""
 
 _MESSAGE_BYTES = 2**20
-_RECORD_DELAY_SECONDS = 0.02  # A record waits this long for an intent to travel with.
+_DELAY_SECONDS = 0.04  # The longest that an entry waits for others to travel with.
+_FEW_WRITES = 4
 _TAIL_SECONDS = 2.0
 
 
@@ -30,6 +33,8 @@ class HistoryWriter:
         self._due = asyncio.Event()
         self._delay: asyncio.TimerHandle | None = None
         self._room = asyncio.Event()
+        self._intents = 0
+        self._writes = 0
 
     async def open(self) -> None:
         self.tail = (await persist(self._bus.history.state)).tail
@@ -37,13 +42,22 @@ class HistoryWriter:
     async def intend(self, intent: Intent) -> None:
         """Returns once JetStream has acknowledged it."""
         self._submit(intent, stored := asyncio.get_running_loop().create_future())
-        self._due.set()
+        self._intents += 1
+        self._release_intents()
         await stored
 
     def record(self, record: Record) -> None:
         self._submit(record, None)
-        if self._delay is None:
-            self._delay = asyncio.get_running_loop().call_later(_RECORD_DELAY_SECONDS, self._due.set)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Surrounds each write to the cluster's API server."""
+        self._writes += 1
+        try:
+            yield
+        finally:
+            self._writes -= 1
+            self._release_intents()
 
     async def wait_below(self, unsent_bytes: int) -> None:
         while self.unsent_bytes > unsent_bytes:
@@ -63,9 +77,16 @@ class HistoryWriter:
                 if self._unsent:
                     await self._send()
 
+    def _release_intents(self) -> None:
+        """While more writes keep the API server busy than wait here, gathering costs them no time."""
+        if self._intents and (self._writes <= _FEW_WRITES or self._intents >= self._writes):
+            self._due.set()
+
     def _submit(self, entry: HistoryEntry, stored: asyncio.Future[None] | None) -> None:
         self._unsent.append((encoded := msgspec.Raw(_encode(entry)), stored))
         self.unsent_bytes += len(encoded)
+        if self._delay is None:
+            self._delay = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self._due.set)
 
     async def _send(self) -> None:
         count = size = 0
@@ -73,6 +94,7 @@ class HistoryWriter:
             size += len(self._unsent[count][0])
             count += 1
         entries, self._unsent = self._unsent[:count], self._unsent[count:]
+        self._intents = 0
         if self._unsent:
             self._due.set()
         once = secrets.token_hex(8)

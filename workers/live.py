@@ -140,7 +140,7 @@ class LiveBackend:
         client = await self._client(target)
         await self._intend(write)
         try:
-            with self._waiting(target):
+            with self._turn.away() if target.remote else self._world.history.writing():
                 answer = await client.request(
                     method,
                     path,
