@@ -86,8 +86,8 @@ def page_times(base: str, token: str) -> dict[str, dict[str, float]]:
         *("/object?object=widget/widget-1", "/object?object=widget/busy", "/object?object=configmap/busy"),
         *("/diff?object=configmap/busy", f"/reconcile?id={id_}", f"/read?id={id_}&number=0"),
         *(f"/export?id={id_}", "/quotas", "/tenant?tenant=tenant-7&since=14d"),
-        # Filters that no index serves and nothing meets: these read every row.
-        *("/history?worker=nobody", "/history?shadow=true", "/history?namespace=nowhere"),
+        # Filters that no index serves and nothing meets: each page is one step of a longer search.
+        *("/history?worker=nobody", "/history?shadow=true", "/history?object=configmaps"),
         "/events?type=deleted",
     ]
     times = {address: [timed(address) for _ in range(REPEATS)] for address in addresses}

@@ -80,7 +80,8 @@ def select(tx: Transaction, where: Sequence[Any], *, limit: int, oldest_first: b
     return sorted(found, key=lambda event: event.id, reverse=not oldest_first)
 
 
-def _conditions(tx: Transaction, wanted: EventFilter) -> list[Any]:
+def plan(tx: Transaction, wanted: EventFilter) -> tuple[list[Any], bool]:
+    """The filter as conditions, and whether an index leads to the rows that may meet them."""
     row = events.c
     ids = objects.few_ids(tx, wanted.object) if wanted.object else None
     found: list[Any] = [tx.owns(events) if ids is None else row.object.in_(ids)]
@@ -93,20 +94,29 @@ def _conditions(tx: Transaction, wanted: EventFilter) -> list[Any]:
         )
     if wanted.types:
         found.append(row.type.in_([type_.value for type_ in wanted.types]))
-    if wanted.since is not None:
-        found.append(row.id > last_event_by(tx, row.at, wanted.since))
-    if wanted.until is not None:
-        found.append(row.id <= last_event_by(tx, row.at, wanted.until))
-    return found
+    if (wanted.since, wanted.until) != (None, None):
+        found.append(row.id.between(*id_range(tx, wanted)))
+    return found, ids is not None
+
+
+def id_range(tx: Transaction, wanted: EventFilter) -> tuple[int, int]:
+    """The first and last id that an event in the filter's period can have."""
+    at = events.c.at
+    first = 0 if wanted.since is None else last_event_by(tx, at, wanted.since) + 1
+    return first, last_id(tx) if wanted.until is None else last_event_by(tx, at, wanted.until)
+
+
+def cursor_id(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise bad_cursor()
+    return int(cursor)
 
 
 def beyond(cursor: str | None, *, oldest_first: bool = False) -> list[Any]:
     """A page cursor as conditions."""
     if not cursor:
         return []
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise bad_cursor()
-    return [events.c.id > int(cursor) if oldest_first else events.c.id < int(cursor)]
+    return [events.c.id > cursor_id(cursor) if oldest_first else events.c.id < cursor_id(cursor)]
 
 
 def page(
@@ -119,7 +129,7 @@ def page(
 ) -> Page[Event]:
     """Events, newest first."""
     check_limit(limit)
-    where = [*_conditions(tx, wanted), *beyond(cursor, oldest_first=oldest_first)]
+    where = [*plan(tx, wanted)[0], *beyond(cursor, oldest_first=oldest_first)]
     found = select(tx, where, limit=limit + 1, oldest_first=oldest_first)
     return Page(found[:limit], str(found[limit - 1].id) if len(found) > limit else None)
 

@@ -103,6 +103,11 @@ def lines(tx: Transaction, serials: Sequence[int]) -> list[Reconcile]:
 
 def conditions(tx: Transaction, wanted: HistoryFilter) -> list[Any]:
     """The filter as conditions on `reconciles`."""
+    return plan(tx, wanted)[0]
+
+
+def plan(tx: Transaction, wanted: HistoryFilter) -> tuple[list[Any], bool]:
+    """The conditions, and whether an index leads to the rows that may meet them."""
     row = reconciles.c
     found: list[Any] = []
     # An object id implies the cluster. Naming the cluster too would let SQLite pick the wrong index.
@@ -127,7 +132,7 @@ def conditions(tx: Transaction, wanted: HistoryFilter) -> list[Any]:
         found.append(row.controller.in_([storable(name) for name in wanted.controllers]))
     if wanted.outcomes:
         found.append(row.outcome.in_([outcome.value for outcome in wanted.outcomes]))
-    if wanted.error is not None or (wanted.outcomes and Outcome.OK not in wanted.outcomes):
+    if not_ok := wanted.error is not None or bool(wanted.outcomes and Outcome.OK not in wanted.outcomes):
         found.append(schema.NOT_OK)
     if wanted.error is not None:
         found += [row.error != "", row.error.icontains(storable(wanted.error), autoescape=True)]
@@ -143,7 +148,8 @@ def conditions(tx: Transaction, wanted: HistoryFilter) -> list[Any]:
         found.append(row.writes > 0)
     if wanted.throttled:
         found.append(schema.THROTTLED)
-    return found
+    one_controller = wanted == HistoryFilter(controllers=wanted.controllers[:1])
+    return found, narrowed or not_ok or wanted.throttled or one_controller
 
 
 def bad_cursor() -> DecklogError:
@@ -159,22 +165,28 @@ def cursor_at(started: float, serial: int) -> str:
     return f"{started!r}_{serial}"
 
 
+def beyond(cursor: str | None, *, oldest_first: bool = False) -> list[Any]:
+    """A page cursor as conditions."""
+    if not cursor:
+        return []
+    try:
+        started_text, serial_text = cursor.split("_")
+        started, serial = float(started_text), int(serial_text) % 2**63
+    except ValueError:
+        raise bad_cursor() from None
+    row = reconciles.c
+    if oldest_first:
+        return [row.started >= started, (row.started > started) | (row.serial > serial)]
+    return [row.started <= started, (row.started < started) | (row.serial < serial)]
+
+
 def page_serials(
     tx: Transaction, where: Sequence[Any], *, limit: int, cursor: str | None, oldest_first: bool
 ) -> Page[int]:
     check_limit(limit)
     order = (reconciles.c.started, reconciles.c.serial)
     query = sa.select(*order).where(*where).order_by(*(order if oldest_first else map(sa.desc, order)))
-    if cursor:
-        try:
-            started_text, serial_text = cursor.split("_")
-            started, serial = float(started_text), int(serial_text) % 2**63
-        except ValueError:
-            raise bad_cursor() from None
-        if oldest_first:
-            query = query.where(order[0] >= started, (order[0] > started) | (order[1] > serial))
-        else:
-            query = query.where(order[0] <= started, (order[0] < started) | (order[1] < serial))
+    query = query.where(*beyond(cursor, oldest_first=oldest_first))
     rows = tx.rows(query.limit(limit + 1))
     following = cursor_at(*rows[limit - 1]) if len(rows) > limit else None
     return Page([serial for _, serial in rows[:limit]], following)

@@ -7,7 +7,18 @@ import msgspec
 
 from decklog.data.objects import Ref
 
-TIMES = {"at", "started", "start", "repeated_at", "since", "until", "synced_at", "seen_at", "pruned_until"}
+TIMES = {
+    "at",
+    "started",
+    "start",
+    "repeated_at",
+    "since",
+    "until",
+    "synced_at",
+    "seen_at",
+    "pruned_until",
+    "stopped_at",
+}
 INTERNAL = {"serial", "feed"}
 
 

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,16 +11,17 @@ from decklog.bus.survey import Survey
 from decklog.console import asking
 from decklog.data.objects import Ref
 from decklog.replay import files
-from decklog.store import events, gaps, history, objects, quota, records, summary, timeline, why
+from decklog.store import gaps, history, objects, quota, records, searching, summary, timeline, why
 from decklog.store.database import Transaction
 from decklog.store.diff import Difference, FieldChange
 from decklog.store.errors import NotRecorded
-from decklog.store.events import Event
+from decklog.store.events import Event, EventFilter
 from decklog.store.gaps import Gap
 from decklog.store.history import HistoryFilter, Page, Reconcile
 from decklog.store.positions import Stream
 from decklog.store.quota import Quota, Sample
 from decklog.store.report import ReadReport, Report, describe_result, report
+from decklog.store.searching import Found
 from decklog.store.summary import Activity
 from decklog.store.timeline import Entry
 from decklog.store.why import Chain
@@ -29,6 +31,7 @@ SAMPLES_SHOWN = 1000
 _PERIODS = 60
 _GAPS = 5
 _VERSIONS = 50
+_SEARCH_SECONDS = 0.15
 
 
 class Holes(msgspec.Struct, frozen=True):
@@ -82,19 +85,24 @@ def overview(tx: Transaction, asked: asking.Period) -> Overview:
     )
 
 
-class History(msgspec.Struct, frozen=True):
-    items: list[Reconcile]
-    next: str | None
+class History(Found[Reconcile], frozen=True, kw_only=True):
     after: int
     holes: Holes
 
 
 def reconciles(tx: Transaction, asked: asking.History) -> History:
     wanted = asked.filter(tx)
-    page = history.page(tx, wanted, limit=asked.limit, cursor=asked.cursor)
-    since = page.items[-1].started if page.next else wanted.since
-    until = page.items[0].started if asked.cursor and page.items else wanted.until
-    return History(page.items, page.next, history.last_serial(tx), _holes(tx, since, until, Stream.HISTORY))
+    page = searching.reconciles(tx, wanted, limit=asked.limit, cursor=asked.cursor, seconds=_SEARCH_SECONDS)
+    holes = _holes(tx, *_covered(page, [x.started for x in page.items], wanted, asked.cursor), Stream.HISTORY)
+    return History(page.items, page.next, page.stopped_at, after=history.last_serial(tx), holes=holes)
+
+
+def _covered(
+    page: Found[Any], times: list[float], wanted: HistoryFilter | EventFilter, cursor: str | None
+) -> tuple[float | None, float | None]:
+    """The period that a page speaks for."""
+    since = page.stopped_at or (times[-1] if page.next and times else wanted.since)
+    return since, times[0] if cursor and times else wanted.until
 
 
 class Tail(msgspec.Struct, frozen=True):
@@ -108,18 +116,16 @@ def tail(tx: Transaction, asked: asking.Tail) -> Tail:
     return Tail(items, after, after < history.last_serial(tx))
 
 
-class Events(msgspec.Struct, frozen=True):
-    items: list[Event]
-    next: str | None
+class Events(Found[Event], frozen=True, kw_only=True):
     holes: Holes
 
 
 def changes(tx: Transaction, asked: asking.Events) -> Events:
     wanted = asked.filter(tx)
-    page = events.page(tx, wanted, limit=asked.limit, cursor=asked.cursor)
-    since = page.items[-1].at if page.next else wanted.since
-    until = page.items[0].at if asked.cursor and page.items else wanted.until
-    return Events(page.items, page.next, _holes(tx, since, until, Stream.EVENTS, wanted.object.kind))
+    page = searching.changes(tx, wanted, limit=asked.limit, cursor=asked.cursor, seconds=_SEARCH_SECONDS)
+    period = _covered(page, [event.at for event in page.items], wanted, asked.cursor)
+    holes = _holes(tx, *period, Stream.EVENTS, wanted.object.kind)
+    return Events(page.items, page.next, page.stopped_at, holes=holes)
 
 
 class Story(msgspec.Struct, frozen=True):

@@ -12,6 +12,7 @@ from openapi_schema_validator import validate as validate_answer
 from openapi_spec_validator import validate as validate_description
 
 from decklog.bus import NatsOptions
+from decklog.console import views
 from decklog.console.access import SESSION_SECONDS, Access
 from decklog.console.routes import ROUTES
 from decklog.console.server import Console
@@ -20,7 +21,7 @@ from decklog.data.objects import Ref
 from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
 from decklog.data.records import Failure, Intent, Op, Outcome, Read, Trigger, TriggerType, Verb, Write
 from decklog.service.health import Health
-from decklog.store import gaps
+from decklog.store import gaps, searching
 from decklog.store.database import Database
 from decklog.store.plain import iso_time
 from decklog.store.positions import Stream
@@ -165,6 +166,27 @@ async def test_a_timeline_pages_through_everything_once_in_order(client):
         assert seen == whole
     child = (await api(client, "object?object=cm/blue"))["items"]
     assert sum(entry["reconcile"] is not None for entry in child) == 6
+
+
+async def test_a_search_that_runs_out_of_time_goes_on_and_misses_nothing(client, feeder, monkeypatch):
+    # Several passes start at the same moment, across the edge of a window.
+    feeder.history(*(record(item(f"w{n}"), at=T0 + 20 + n // 5, worker=f"w-{n % 4}") for n in range(20)))
+    period = f"since={iso_time(T0 + 21)}&until={iso_time(T0 + 41)}"
+    lists = ["history?worker=w-1", f"history?with_writes=true&{period}", "history?shadow=false"]
+    lists += ["events?type=added", f"events?type=modified&{period}"]
+    wholes = [(await api(client, address))["items"] for address in lists]
+    assert [len(whole) for whole in wholes] == [5, 2, 26, 2, 4]
+    monkeypatch.setattr(searching, "WINDOW", 2)
+    for seconds in (0, 60):
+        monkeypatch.setattr(views, "_SEARCH_SECONDS", seconds)
+        for address, whole in zip(lists, wholes, strict=True):
+            seen, cursor = [], ""
+            while cursor is not None:
+                page = await api(client, f"{address}&limit=2&cursor={cursor}")
+                seen, cursor = seen + page["items"], page["next"]
+            assert seen == whole
+    monkeypatch.setattr(views, "_SEARCH_SECONDS", 0)
+    assert "data-go-on" in await (await client.get("/events?type=added", headers=BEARER)).text()
 
 
 async def test_an_owned_object_is_a_child_even_if_never_written(client, feeder):

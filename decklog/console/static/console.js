@@ -63,6 +63,10 @@ addEventListener("hashchange", signInFromLink);
 document.querySelectorAll("[data-tail]").forEach(follow);
 document.querySelectorAll("[data-refresh]").forEach(refresh);
 
+// A search that ran out of time with nothing to show goes on by itself.
+const further = document.querySelector("[data-go-on]");
+if (further) location.replace(further.href);
+
 // Blank fields stay out of the address.
 for (const form of document.querySelectorAll("form.filters")) {
   form.addEventListener("formdata", ({ formData }) => {
