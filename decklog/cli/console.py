@@ -55,7 +55,8 @@ def announced(url: str, access: Access) -> Iterator[None]:
     from decklog.console.access import is_loopback
 
     parts, link = urlsplit(url), sign_in_link(url, access.token)
-    is_logged = os.path.sameopenfile(1, 2) or not is_loopback(parts.hostname or "")
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    is_logged = in_pod or os.path.sameopenfile(1, 2) or not is_loopback(parts.hostname or "")
     if _given_token():
         log.info("the console is at %s; sign in with %s", url, TOKEN_VARIABLE)
         yield

@@ -26,7 +26,8 @@ def status(url, token, **headers):
 
 def test_a_generated_token_is_printed_as_a_link_and_not_logged(installation):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*DECKLOG, "console"], env=installation.env, **pipes) as console:
+    env = {name: value for name, value in installation.env.items() if name != "KUBERNETES_SERVICE_HOST"}
+    with subprocess.Popen([*DECKLOG, "console"], env=env, **pipes) as console:
         try:
             url, token = console.stdout.readline().split()[1].split("/#token=")
             assert status(url, token) == 200
