@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed
+from decklog.data.nesting import at_any_depth
 from decklog.data.objects import Page, parse_page
 from decklog.data.redaction import public_item
 from decklog.errors import ApiError, NotFound
@@ -46,7 +47,7 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_event = msgspec.json.Decoder(_Event).decode
+_event = at_any_depth(msgspec.json.Decoder(_Event).decode)
 
 
 class FeedWatcher:

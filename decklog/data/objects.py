@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from decklog.data.nesting import at_any_depth
+
 
 class Kind(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
     """A resource that an API server serves, at one version. The core group is empty."""
@@ -118,7 +120,7 @@ class Page(msgspec.Struct):
         return [head + body[1:] if body.startswith(b'{"metadata"') else body for body in bodies]
 
 
-parse_page = msgspec.json.Decoder(Page).decode
+parse_page = at_any_depth(msgspec.json.Decoder(Page).decode)
 
 
 class ApiResource(msgspec.Struct, frozen=True):

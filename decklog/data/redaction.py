@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from decklog.data.nesting import shallow
 from decklog.data.objects import Item, Kind
 
 MASK = "[secret]"
@@ -35,6 +36,7 @@ def public_secret(secret: dict[str, Any]) -> dict[str, Any]:
 
 def public_item(kind: Kind, body: bytes) -> Item:
     """An object as it may be published and cached."""
+    body = shallow(body)
     return Item.of(msgspec.json.encode(public_secret(msgspec.json.decode(body))) if kind.is_secret else body)
 
 
