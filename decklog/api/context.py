@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
-from typing import Any, Generic, TypeVarTuple, get_type_hints, overload
+from typing import Any, Generic, TypeVar, TypeVarTuple, get_type_hints, overload
 
 import msgspec
 
@@ -14,7 +14,7 @@ from decklog.api.client import Client
 from decklog.api.controller import Controller, S
 from decklog.api.ensuring import Plan, creation, plan
 from decklog.api.journal import Journal
-from decklog.api.metrics import Counter, Gauge, Measurements
+from decklog.api.metrics import Counter, Gauge, Measurements, Metric
 from decklog.api.model import R, Resource, T, from_json, kind_of, manifest, model_fields, to_data
 from decklog.api.secret import SecretValue
 from decklog.api.secret_wish import SecretWish
@@ -28,6 +28,7 @@ from decklog.data.table import Index
 from decklog.errors import ApiError, DecklogError, NotOwned
 
 Args = TypeVarTuple("Args")
+M = TypeVar("M", bound=Metric)
 
 _EVENT = Kind("", "v1", "Event", "events")
 _EVENT_MESSAGE_LIMIT = 1024  # What the events.k8s.io API accepts.
@@ -236,18 +237,18 @@ class Context(Client, Generic[S]):
 
     def measure(self, gauge: Gauge, value: float, /, **labels: str) -> None:
         """Set a series. The series that a pass sets replace all that its key had in that gauge."""
-        self.measurements.gauges.setdefault(gauge, {})[gauge.label_values(labels)] = value
+        self.measurements.gauges.setdefault(self._own(gauge), {})[gauge.label_values(labels)] = float(value)
 
     def clear(self, *gauges: Gauge) -> None:
         """Remove this key's series from the gauges."""
-        self.measurements.gauges.update({gauge: {} for gauge in gauges})
+        self.measurements.gauges.update({self._own(gauge): {} for gauge in gauges})
 
     def count(self, counter: Counter, amount: float = 1, /, **labels: str) -> None:
-        self.measurements.counts.append((counter, counter.label_values(labels), amount))
+        self.measurements.counts.append((self._own(counter), counter.label_values(labels), float(amount)))
 
     def report(self, quota: QuotaSync) -> None:
         """Have the recorder keep this state for `decklog quota`. It goes when the primary object does."""
-        self.quota = quota
+        self.quota = from_json(QuotaSync, msgspec.json.encode(quota))  # As the recorder will check it.
 
     def _begin(self) -> Resource | None:
         self._primary = self.get(self._controller.primary, self.key.name, self.key.namespace)
@@ -264,6 +265,14 @@ class Context(Client, Generic[S]):
                 f".owns({name}), .watches({name}, ...) or .reads({name}), or use `await ctx.fetch(...)`"
             )
         return kind
+
+    def _own(self, metric: M) -> M:
+        if metric not in self._controller.metrics:
+            raise DecklogError(
+                f"metric {metric.name} is not one of controller {self._controller.name}: "
+                "declare it with that controller's .gauge or .counter"
+            )
+        return metric
 
     def _desired(self, obj: Resource, target: Target, owned: bool) -> dict[str, Any]:
         desired = manifest(obj)

@@ -172,7 +172,8 @@ class Controller(Generic[P, S]):
 
         def indexed(item: Item) -> list[str]:
             try:
-                return list(values(decode(model, item)))
+                found = values(decode(model, item))
+                return [found] if isinstance(found, str) else list(set(found))
             except Exception:
                 return []
 

@@ -22,6 +22,16 @@ def _masked(section: str, value: str) -> str:
     return value if value.startswith(HANDLE_PREFIX) else MASK
 
 
+def _recordable(ref: Ref) -> Ref:
+    """A record that cannot be decoded would take the others in its message with it."""
+    try:
+        (ref.namespace + ref.name + ref.cluster).encode()
+    except (TypeError, UnicodeError):
+        names = ", ".join(repr(part) for part in (ref.cluster, ref.namespace, ref.name) if part != "")
+        raise DecklogError(f"{names} cannot name a {ref.kind}: give strings") from None
+    return ref
+
+
 class Journal:
     """Cached reads repeat their answer until the pass itself writes to that object or kind."""
 
@@ -45,8 +55,9 @@ class Journal:
 
     def get(self, kind: Kind, key: Key) -> Item | None:
         if (kind, key) not in self._gets:
+            ref = _recordable(kind.ref(*key))
             item = self._gets[kind, key] = self.backend.get(kind, key)
-            self.reads.append(Read(Op.GET, kind.ref(*key), "", item.digest if item else ""))
+            self.reads.append(Read(Op.GET, ref, "", item.digest if item else ""))
             if item:
                 self.cached[item.digest] = item.body
         return self._gets[kind, key]
@@ -71,7 +82,7 @@ class Journal:
         return seconds
 
     async def read(self, op: Op, target: Target) -> bytes:
-        return await self._read(op, target.ref, target.query, self.backend.read(op, target))
+        return await self._read(op, _recordable(target.ref), target.query, self.backend.read(op, target))
 
     async def observe(self, call: Call) -> bytes:
         arguments = self.backend.mask(call.arguments.decode())
@@ -108,7 +119,7 @@ class Journal:
         version = ""
         if before is not None:
             version = before.digest if before.digest in self.cached else self.keep(before.body)
-        write = Write(len(self.writes), verb, ref, subresource, body, time.time(), version)
+        write = Write(len(self.writes), verb, _recordable(ref), subresource, body, time.time(), version)
         self.writes.append(write)
         return write
 

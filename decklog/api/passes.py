@@ -26,9 +26,13 @@ def _leaves(error: BaseException) -> list[BaseException]:
 
 
 def _explain(error: BaseException) -> str:
-    if isinstance(error, AttributeError) and str(error).startswith("immutable type"):
-        return f"{error}: objects are read-only, so change the cluster with ctx.patch, ensure or set_status"
-    return str(error)
+    try:
+        text = str(error)
+    except Exception:
+        return f"{type(error).__name__} has a __str__ that fails"
+    if isinstance(error, AttributeError) and text.startswith("immutable type"):
+        return f"{text}: objects are read-only, so change the cluster with ctx.patch, ensure or set_status"
+    return text
 
 
 class Pass:

@@ -12,7 +12,7 @@ import msgspec
 from decklog.api.model import R, Resource, decode, kind_of
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.table import BY_NAMESPACE, BY_OWNER, Index, Selection, by_label, owner_term
-from decklog.errors import InvalidObject
+from decklog.errors import DecklogError, InvalidObject
 
 
 class Every(enum.Enum):
@@ -94,6 +94,12 @@ def _projector(paths: tuple[str, ...]) -> Callable[[bytes], object]:
     return msgspec.json.Decoder(_projection(path.split(".") for path in paths)).decode
 
 
+def _checked(key: object) -> Key:
+    if not (isinstance(key, Key) and isinstance(key.namespace, str) and isinstance(key.name, str)):
+        raise DecklogError(f"{key!r} is no key: return a list of Key(namespace, name), both strings")
+    return key
+
+
 @dataclass(frozen=True)
 class Watch:
     """One rule. Creations and deletions always pass `on` and `when`; updates must pass both."""
@@ -112,7 +118,7 @@ class Watch:
         for item in filter(None, (old, new)):
             if (keys := self.keys(item, view)) is EVERY:
                 return EVERY
-            woken.update(keys)
+            woken.update(map(_checked, keys))
         return woken
 
     def _matters(self, old: Item, new: Item) -> bool:
