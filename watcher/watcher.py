@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from decklog.bus import Bus, BusError
 from decklog.bus.cluster import feed_subject
-from decklog.bus.connection import RETRY_SECONDS
+from decklog.bus.connection import RETRY_SECONDS, keeping_cancellation
 from decklog.bus.membership import Membership, Pool
 from decklog.data.events import Feed
 from decklog.data.members import WATCHER_POOL
@@ -85,7 +85,10 @@ class Watcher:
                 continue
             began = time.monotonic()
             try:
-                await self._publish_feeds(self._tenure)
+                # A task group drops a cancellation that meets a child's failure, and upsets the count
+                # of cancellations in its own task, so it gets a task to itself.
+                with keeping_cancellation():
+                    await asyncio.create_task(self._publish_feeds(self._tenure))
             except* BusError as failures:
                 self._bus.health.problem("publishing", str(failures.exceptions[0]))
                 # Each attempt opens every watch again, so a full stream must not set the pace.

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from decklog import DecklogError, Metadata
 from decklog.api.model import kind_of
-from decklog.bus import Bus, NatsOptions
+from decklog.bus import Bus, BusError, NatsOptions
 from decklog.data.events import BatchType, ChangeType, Feed
 from decklog.data.objects import Item
 from decklog.kinds import ConfigMap
@@ -118,3 +118,20 @@ async def test_kinds_are_named_as_kubectl_takes_them(kube):
     assert str(resolve(served, "events")) == "events"
     with pytest.raises(DecklogError, match="serves no kind 'deplyment'"):
         resolve(served, "deplyment")
+
+
+async def test_stop_that_meets_a_failure_of_nats_still_stops(kube, bus, monkeypatch):
+    started = asyncio.Event()
+
+    async def fails_as_it_is_cancelled(self):
+        if started.is_set():
+            pytest.fail("the watcher carried on")
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise BusError("no answer")
+
+    monkeypatch.setattr(feeds.FeedWatcher, "run", fails_as_it_is_cancelled)
+    async with watching(bus, kube, "stopped"):
+        await started.wait()
