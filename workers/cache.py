@@ -64,6 +64,9 @@ class Cache:
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         return self.tables[kind].select(selection)
 
+    def covers(self, kind: Kind, namespace: str) -> bool:
+        return self._state_of(kind, namespace) is not None
+
     def pins(self) -> Iterable[Position]:
         """For each answer that the stream does not show yet, a position of HISTORY before its intent."""
         return (ahead.pin for state in self.feeds.values() for ahead in state.ahead.values())

@@ -79,8 +79,9 @@ class Doubts:
                 for kind in self._kinds(target):
                     await self._refresh(kind, target.key, doubt.pin)
                 doubt.targets.discard(target)
-            if not doubt.targets:
-                self._doubts.pop((controller, key), None)
+            # `run` and the key's turn may both be here, and the slower must not remove a newer doubt.
+            if not doubt.targets and self._doubts.get((controller, key)) is doubt:
+                del self._doubts[controller, key]
 
     async def run(self) -> None:
         """Settles the cache's suspects, and the doubts of keys that have moved away."""
@@ -97,7 +98,13 @@ class Doubts:
                         await self.resolve(*owner)
 
     def _kinds(self, target: Ref) -> list[Kind]:
-        return [kind for kind in self._cache.tables if (kind.group, kind.kind) == (target.group, target.kind)]
+        """Outside the watched namespaces there is nothing to correct, and often no right to read."""
+        return [
+            kind
+            for kind in self._cache.tables
+            if (kind.group, kind.kind) == (target.group, target.kind)
+            and self._cache.covers(kind, target.namespace)
+        ]
 
     async def _refresh(self, kind: Kind, key: Key, pin: Position) -> None:
         if not key.name:  # The server chose the name, so any object in the namespace may be the one.

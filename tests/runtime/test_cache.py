@@ -9,6 +9,7 @@ from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed, Posi
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.table import Selection, by_label
 from decklog.workers.cache import Cache
+from decklog.workers.doubts import Doubts
 
 KIND = Kind("", "v1", "ConfigMap", "configmaps")
 FEED = Feed(KIND)
@@ -124,3 +125,12 @@ def test_never_goes_back_behind_an_own_write_and_ends_like_the_server(seed):
     cache.feed(*stream)
     assert cache.all() == [server[name] for name in sorted(server)]
     assert list(cache.pins()) == []
+
+
+async def test_write_outside_the_watched_namespaces_is_not_read_back():
+    watched = Feed(KIND, "watched")
+    doubts = Doubts(Fed(*listing(1, feed=watched), feeds=[watched]), None)
+    doubts.add("widgets", Key("watched", "a"), KIND.ref("forbidden", "a"), PIN)
+    assert list(doubts.pins()) == []
+    doubts.add("widgets", Key("watched", "a"), KIND.ref("watched", "a"), PIN)
+    assert list(doubts.pins()) == [PIN]
