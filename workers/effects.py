@@ -39,7 +39,10 @@ async def run_effect(call: Call, vault: Vault) -> bytes:
                 _threads, run, call.function, *call.args
             )
         return msgspec.json.encode(vault.public_result(to_data(result)))
-    except (Exception, SystemExit) as error:
+    except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt) as error:
+        error.__cause__ = error.__context__ = None  # What the function was handling may quote a value.
+        raise
+    except BaseException as error:
         message = vault.masker.scrub(str(error))[:_MESSAGE_LIMIT].encode(errors="backslashreplace").decode()
         failure = EffectError(message or type(error).__name__, type(error).__name__)
     finally:

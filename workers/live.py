@@ -116,7 +116,7 @@ class LiveBackend:
         return time.monotonic() - self._began
 
     def mask(self, text: str) -> str:
-        return self.vault.masker.mask(text)
+        return self.vault.reconciler_masker.mask(text)
 
     async def read(self, op: Op, target: Target) -> bytes:
         client = await self._client(target)

@@ -1,6 +1,8 @@
 """Holds the Secret values of one pass, which sees only handles to them.
 
 Every value that leaves the vault, to an effect or to a cluster, is from then on masked by `masker`.
+What the reconciler itself says is masked by `reconciler_masker`, which leaves out the short values that it
+never saw: where `postgres` is both a password and a name, masking the name would give the password away.
 """
 
 import base64
@@ -20,6 +22,7 @@ from decklog.errors import ApiError, api_error
 from decklog.workers.masking import Masker
 
 _MESSAGE_LIMIT = 10_000
+_UNLIKELY_BY_CHANCE = 12  # Characters. A value this long has more likely come round the context.
 # The API server refuses a malformed patch by quoting the whole object, with values that we never read.
 _QUOTED_OBJECT = re.compile(r"(\{|map\[)(.*[}\]](?=\": )|.*)", re.DOTALL)
 
@@ -29,6 +32,7 @@ class Vault:
 
     def __init__(self, settings: Mapping[str, bytes]) -> None:
         self.masker = Masker()
+        self.reconciler_masker = Masker()
         self._values = dict(settings)
         self._annotations: dict[str, str] = {}
         self._made = itertools.count(1)
@@ -63,6 +67,7 @@ class Vault:
                     f"{target.ref} would hold a masked result: have the effect return SecretValue.of(...)"
                 )
             self.masker.add(plain)
+            self.reconciler_masker.add(plain)
             return value
 
         return msgspec.json.encode(map_secret_values(msgspec.json.decode(body), value_of))
@@ -72,14 +77,14 @@ class Vault:
             return self._annotations[handle].encode()  # Masking the likes of "true" would mangle results.
         if (value := self._values.get(handle)) is None:
             raise _refusal(f"{handle} is not from this pass: fetch its Secret again")
-        self.masker.add(value)
+        self._expose(value)
         return value
 
     def conceal(self, value: bytes) -> str:
         """The handle for a value that an effect has made."""
         handle = f"{HANDLE_PREFIX}made:{next(self._made)}"
         self._values[handle] = value
-        self.masker.add(value)
+        self._expose(value)
         return handle
 
     def public_result(self, data: Any) -> Any:
@@ -94,9 +99,13 @@ class Vault:
             :_MESSAGE_LIMIT
         ]
         risky = target.kind.is_secret or target.remote is not None
-        return api_error(
-            (self.masker.scrub if risky else self.masker.mask)(message), error.code, error.reason
-        )
+        mask = self.masker.scrub if risky else self.reconciler_masker.mask
+        return api_error(mask(message), error.code, error.reason)
+
+    def _expose(self, value: bytes) -> None:
+        self.masker.add(value)
+        if len(value.strip()) >= _UNLIKELY_BY_CHANCE:
+            self.reconciler_masker.add(value)
 
     def _seal(self, secret: dict[str, Any], cluster: str) -> dict[str, Any]:
         public, metadata = public_secret(secret), secret.get("metadata", {})

@@ -82,4 +82,4 @@ class Backend(Protocol):
         """Seconds since the pass started."""
 
     def mask(self, text: str) -> str:
-        """The text without the Secret values that this pass has handled."""
+        """Text from the reconciler, without the Secret values that it may hold."""

@@ -1,13 +1,20 @@
 """Which spellings and pieces of a value are found in text."""
 
+import asyncio
 import base64
 import json
 import random
+import traceback
 from urllib.parse import quote
 
 import pytest
 
+from decklog import SecretValue
+from decklog.api.backend import Call
+from decklog.workers.effects import run_effect
+from decklog.workers.live import LiveBackend
 from decklog.workers.masking import Masker
+from decklog.workers.vault import Vault
 
 PASSWORD = 'p@ss "wörd"/1\n'
 
@@ -65,3 +72,24 @@ def test_errors_lose_pieces_of_a_document_and_results_keep_them(document, piece)
     known = masker(document)
     assert known.scrub(f"bad password {piece} here") == "bad password [secret] here"
     assert known.mask(piece) == piece
+
+
+def test_a_common_word_that_is_also_a_password_stays_in_what_the_reconciler_says():
+    backend = LiveBackend(None, None, None, {"short": b"postgres", "long": b"c0rrect-h0rse"})
+    backend.vault.reveal("short")
+    backend.vault.reveal("long")
+    assert backend.mask('["postgres-0", "c0rrect-h0rse"]') == '["postgres-0", "[secret]"]'
+    assert backend.vault.public_result("app:postgres@db") == "app:[secret]@db"
+
+
+async def test_timeout_does_not_show_the_error_that_an_effect_was_handling():
+    async def retrying(password):
+        try:
+            raise OSError(password.reveal().decode())
+        except OSError:
+            await asyncio.sleep(60)
+
+    with pytest.raises(TimeoutError) as caught:
+        async with asyncio.timeout(0):
+            await run_effect(Call(retrying, (SecretValue("it"),), b""), Vault({"it": b"hunter2"}))
+    assert "OSError: hunter2" not in "".join(traceback.format_exception(caught.value))
