@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from decklog.data.events import Batch, BatchType, ChangeType, Feed
 from decklog.data.objects import Item, Ref
-from decklog.store import contents, gaps, objects
+from decklog.store import contents, gaps, objects, quota_sync
 from decklog.store.database import Transaction
 from decklog.store.schema import events, feeds, listing_pages, object_id
 from decklog.store.versions import view
@@ -31,6 +31,7 @@ class EventWriter:
         self._bodies: dict[str, bytes] = {}
         self._refs: dict[int, Ref] = {}
         self._rows: list[tuple[Any, ...]] = []
+        self._deleted: set[int] = set()
         self._seen: dict[int, tuple[int, float]] = {}
 
     def write(self, batches: Sequence[tuple[int, Batch]]) -> None:
@@ -70,6 +71,8 @@ class EventWriter:
         cluster = self._tx.cluster
         ref = batch.feed.kind.ref(item.namespace, item.name)
         self._refs[id_ := object_id(cluster, ref)] = ref
+        if type_ is ChangeType.DELETED:
+            self._deleted.add(id_)
         listed = batch.type is BatchType.END
         digest = bytes.fromhex(item.digest)
         self._rows.append(
@@ -123,6 +126,9 @@ class EventWriter:
         contents.store(self._tx, self._bodies)
         objects.register(self._tx, self._refs)
         self._tx.append(events, self._rows)
+        if self._deleted:
+            quota_sync.end_deleted(self._tx, self._deleted)
+            self._deleted = set()
         for feed, (position, at) in self._seen.items():
             self._update(feed, seen_position=position, seen_at=at)
         self._bodies, self._refs, self._rows, self._seen = {}, {}, [], {}

@@ -3,15 +3,18 @@
 A value has one row for as long as it holds, so a sync adds rows only for what it changed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from decklog.data.events import ChangeType
+from decklog.data.objects import Item
 from decklog.data.quota import QuotaSync
 from decklog.data.records import Outcome, Record
+from decklog.store import contents
 from decklog.store.database import Transaction, storable
-from decklog.store.schema import object_id, quota_tenants, quota_usage
+from decklog.store.schema import events, object_id, quota_tenants, quota_usage
 
 
 def apply(tx: Transaction, records: Sequence[Record]) -> None:
@@ -29,6 +32,29 @@ def apply(tx: Transaction, records: Sequence[Record]) -> None:
             for known in tx.rows(query):
                 if not _is_late(record, known):
                     _replace(tx, record, QuotaSync(known.tenant, known.uid, known.generation), known)
+    # The streams are read separately, so a deletion may have been stored before the last sync.
+    if synced := {object_id(tx.cluster, record.primary) for record in live if record.quota is not None}:
+        end_deleted(tx, synced)
+
+
+def end_deleted(tx: Transaction, objects: Collection[int]) -> None:
+    """End the quotas of those objects whose latest event is their deletion.
+
+    No pass says GONE for an object that was deleted while no worker held its key.
+    """
+    tenant, each = quota_tenants.c, events.alias().c
+    latest = sa.select(sa.func.max(each.id)).where(each.object == tenant.object).scalar_subquery()
+    query = (
+        sa.select(tenant.tenant, tenant.uid, tenant.at, events.c.at, events.c.digest)
+        .join_from(quota_tenants, events, events.c.id == latest)
+        .where(~tenant.gone, events.c.type == str(ChangeType.DELETED))
+    )
+    for name, uid, synced, deleted, digest in tx.among(query, tenant.object, objects):
+        body = contents.load(tx, [digest.hex()]).get(digest.hex())
+        if body is not None and Item.of(body).uid == uid:
+            key, at = {"cluster": tx.cluster, "tenant": name}, max(synced, deleted)
+            tx.connection.execute(quota_tenants.update().filter_by(**key).values(gone=True, at=at))
+            tx.connection.execute(quota_usage.update().filter_by(**key, until=None).values(until=at))
 
 
 def _is_late(record: Record, known: Any) -> bool:

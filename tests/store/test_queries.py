@@ -1,6 +1,6 @@
 import pytest
 
-from decklog.data.events import Position
+from decklog.data.events import ChangeType, Position
 from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
 from decklog.data.records import Failure, Outcome
 from decklog.errors import DecklogError
@@ -124,6 +124,23 @@ def test_older_late_and_shadow_syncs_never_overwrite(database, feed):
 def test_sync_from_a_slow_clock_wins_when_it_saw_more(database, feed):
     feed.history(sync(5, "1", position=Position("e", 1)), sync(4, "2", position=Position("e", 2)))
     assert totals(database) == [("2", "at4")]
+
+
+@pytest.mark.parametrize("order", ["sync first", "deletion first", "listing"])
+def test_quota_of_a_tenant_deleted_while_no_worker_ran_goes_too(database, feed, order):
+    feed.listing(oil := item("oil", uid="one"))
+    if order != "deletion first":
+        feed.history(sync(1, "1"))
+        assert totals(database) == [("1", "at1")]
+    if order == "listing":
+        feed.listing(at=T0 + 3)
+    else:
+        feed.change(oil, ChangeType.DELETED, at=T0 + 3)
+    if order == "deletion first":
+        feed.history(sync(1, "1"))
+    assert (totals(database), totals(database, 2)) == ([], [("1", "at1")])
+    feed.history(sync(5, "0", uid="two"))  # A namesake, whose event is still on its way.
+    assert totals(database) == [("0", "at5")]
 
 
 def test_current_quota_goes_with_its_tenant(database, feed):
