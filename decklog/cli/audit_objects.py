@@ -9,7 +9,7 @@ import msgspec
 
 from decklog.cli import audit_options as options
 from decklog.cli import output as out
-from decklog.cli.audit_text import note_gap, print_changes
+from decklog.cli.audit_text import note_gap, note_gaps, print_changes
 from decklog.cli.options import combined
 from decklog.data.events import ChangeType
 from decklog.data.objects import Ref
@@ -46,10 +46,13 @@ def why(
     """Follow the last change of an object or field back to the outside edit that caused it."""
     from decklog.store import objects
     from decklog.store.plain import plain
+    from decklog.store.positions import Stream
     from decklog.store.why import explain
 
     with database.read() as tx:
         chain = explain(tx, objects.find(tx, target, namespace), field=field or path, until=at)
+        asked = chain.steps[0]
+        note_gaps(tx, asked.at, at, Stream.EVENTS, asked.ref.kind)  # A later change may have been missed.
     if output == "json":
         out.print_json(plain(chain))
     else:

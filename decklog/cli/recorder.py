@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,11 +16,11 @@ from decklog.errors import DecklogError
 if TYPE_CHECKING:
     from decklog.bus import NatsOptions
     from decklog.service.server import Service
-    from decklog.store.retention import Retention
 
 _NO_LIMIT = ("off", "none", "0")
 # A limit below these is far likelier a forgotten unit than a wish to lose all history.
-_LEAST_AGE = timedelta(minutes=10)
+# An hour also refuses 12M or 36m, typed for months.
+_LEAST_AGE = timedelta(hours=1)
 _LEAST_BYTES = 10_000_000
 
 
@@ -33,7 +32,7 @@ def _age(_: click.Context, __: click.Parameter, text: str) -> timedelta | None:
             return age
     except (ValueError, OverflowError):
         pass
-    raise click.BadParameter("write a duration of at least 10m, such as 12h or 30d, or off")
+    raise click.BadParameter("write a duration of at least 1h, such as 12h or 30d, or off")
 
 
 def _size(_: click.Context, __: click.Parameter, text: str) -> int | None:
@@ -48,14 +47,10 @@ def _size(_: click.Context, __: click.Parameter, text: str) -> int | None:
     raise click.BadParameter("write a size of at least 10MB, such as 500MB or 20Gi, or off")
 
 
-def _retention(command: options.Command) -> options.Command:
-    @functools.wraps(command)
-    def retaining(retention_age: timedelta | None, retention_size: int | None, **arguments: Any) -> Any:
-        from decklog.store.retention import Retention
-
-        return command(retention=Retention(age=retention_age, size_bytes=retention_size), **arguments)
-
-    return retaining
+def retention_arguments(age: timedelta | None, size: int | None) -> list[str]:
+    """The options that give a recorder these limits."""
+    seconds = f"{age.total_seconds():.0f}s" if age else "off"
+    return ["--retention-age", seconds, "--retention-size", str(size or "off")]
 
 
 retention_options = options.combined(
@@ -74,9 +69,8 @@ retention_options = options.combined(
         callback=_size,
         help="Prune the oldest history of this cluster beyond this size, or off.",
     ),
-    _retention,
 )
-"""Passes `retention: Retention`."""
+"""Passes `retention_age` and `retention_size`, each None for no limit."""
 
 
 @click.command()
@@ -86,15 +80,22 @@ retention_options = options.combined(
 @retention_options
 @options.service_options()
 def recorder(
-    nats: NatsOptions, database_url: str, cluster: str, retention: Retention, serve: Callable[..., None]
+    nats: NatsOptions,
+    database_url: str,
+    cluster: str,
+    retention_age: timedelta | None,
+    retention_size: int | None,
+    serve: Callable[..., None],
 ) -> None:
     """Store events and reconciles from NATS in SQL. A second recorder stands by."""
     from decklog.bus import Bus
     from decklog.service.server import until_stopped
     from decklog.store.recorder import run_recorder
+    from decklog.store.retention import Retention
 
     if not nats.url:
         raise DecklogError("the recorder needs NATS: set DECKLOG_NATS_URL, or use `decklog run`")
+    retention = Retention(age=retention_age, size_bytes=retention_size)
 
     async def main(service: Service) -> None:
         async with Bus.open(nats, cluster, service.health) as bus:

@@ -14,10 +14,11 @@ import sqlalchemy as sa
 from click.testing import CliRunner
 
 from decklog.cli.main import decklog
-from decklog.cli.recorder import retention_options
+from decklog.cli.recorder import retention_arguments, retention_options
 from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
 from decklog.data.records import Failure, Outcome
 from decklog.errors import DecklogError
+from decklog.store.retention import Retention
 from tests.store.builders import CONFIG_MAP, item, record, write
 
 DECKLOG = [sys.executable, "-c", "from decklog.cli.main import main; main()"]
@@ -96,6 +97,11 @@ def test_why_ends_at_the_field_manager(run):
     assert json.loads(run("why", "cm/blue", "-o", "json").stdout)["origin"] == "outside"
 
 
+def test_why_tells_of_a_gap_that_may_hide_a_later_change(run):
+    assert "410 Gone" in run("why", "widget/blue").stderr
+    assert not run("why", "cm/blue").stderr
+
+
 def test_events_show_gaps_and_their_times_can_be_pasted(run):
     listed = run("events", "widgets", "--type", "modified")
     assert "410 Gone" in listed.stderr
@@ -164,9 +170,21 @@ def test_recorder_states_its_retention_and_stops_cleanly(nats_server, tmp_path):
         (["--retention-size", "500 mb", "--retention-age", "off"], "with no age limit, up to 0.5 GB"),
         (["--retention-size", "1GiB", "--retention-age", "1W"], "for 7 days, up to 1.07374 GB"),
         (["--retention-size", "5"], "at least 10MB"),
-        (["--retention-age", "30"], "at least 10m"),
+        (["--retention-age", "30"], "at least 1h"),
+        (["--retention-age", "12M"], "at least 1h"),
+        (["--retention-age", "365d", "--retention-size", "off"], "for 365 days, with no size limit"),
     ],
 )
 def test_retention_limits_as_people_type_them(arguments, printed):
-    command = click.command()(retention_options(lambda retention: click.echo(retention)))
-    assert printed in CliRunner().invoke(command, arguments).output
+    @click.command()
+    @retention_options
+    def recorder(retention_age, retention_size):
+        click.echo(Retention(age=retention_age, size_bytes=retention_size))
+
+    @click.command()
+    @retention_options
+    def parent(retention_age, retention_size):
+        recorder(retention_arguments(retention_age, retention_size))
+
+    assert printed in CliRunner().invoke(recorder, arguments).output
+    assert printed in CliRunner().invoke(parent, arguments).output
