@@ -1,4 +1,7 @@
-"""Real servers for the tests. Each starts on first use; one that cannot start fails the test."""
+"""Real servers for the tests. Each starts on first use; one that cannot start fails the test.
+
+`control_plane`, which all tests share, is the plugin's. A test that breaks its cluster starts its own.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -46,13 +49,6 @@ def cluster(control_plane):
     """The administrator's access to the shared cluster."""
     with Cluster(control_plane.kubeconfig) as opened:
         yield opened
-
-
-@pytest.fixture(scope="session")
-def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
-    """The cluster that all tests share. A test that breaks its cluster starts its own."""
-    with ControlPlane(tmp_path_factory.mktemp("cluster"), controller_manager=True, audit_log=True) as plane:
-        yield plane
 
 
 @pytest.fixture(scope="session")

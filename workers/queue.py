@@ -104,6 +104,16 @@ class Queue:
         for entries in (self.waiting, self.failures, self._fresh, self._routine):
             entries.pop(key, None)
 
+    @property
+    def imminent(self) -> bool:
+        """Whether a timer is due, or a prompt retry is about to be."""
+        now = self._now()
+        return any(
+            timer.due <= now
+            or (timer.type is TriggerType.RETRY and self.failures.get(key, 0) <= _PROMPT_RETRIES)
+            for key, timer in self._timers.items()
+        )
+
     def clock_moved(self) -> None:
         for key, timer in list(self._timers.items()):
             self._cancel_timer(key)

@@ -56,6 +56,12 @@ def documents(manifests: Manifests) -> list[Data]:
     return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
 
 
+def kind_name(document: Data) -> str:
+    """An object's kind and version, as kubectl takes them."""
+    group, _, version = document["apiVersion"].rpartition("/")
+    return f"{document['kind']}.{version}.{group}".rstrip(".")
+
+
 class Cluster:
     """A namespaced object without a namespace is in `default`. Its own event loop runs in a thread."""
 
@@ -171,10 +177,8 @@ class Cluster:
         return path_of(resolved, (namespace or "default") if resolved.namespaced else "", name, subresource)
 
     def _path_for(self, document: Data, *, named: bool = True) -> str:
-        group, _, version = document["apiVersion"].rpartition("/")
         meta = document["metadata"]
-        kind = f"{document['kind']}.{version}.{group}".rstrip(".")
-        return self._path(kind, meta.get("namespace", ""), meta["name"] if named else "")
+        return self._path(kind_name(document), meta.get("namespace", ""), meta["name"] if named else "")
 
     def _request(
         self,
@@ -189,7 +193,12 @@ class Cluster:
             method, path, (params or {}).items(), body=body, content_type=content_type
         )
         answer: Data = msgspec.json.decode(self.call(asked))
+        if method != "GET":
+            self._answered(answer)
         return answer
+
+    def _answered(self, answer: Data) -> None:
+        """A subclass hears here of each write's answer."""
 
     @staticmethod
     async def _connect(kubeconfig: Path) -> KubeClient:

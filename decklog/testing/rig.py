@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from decklog.api.controller import Controller
 from decklog.api.passes import Pass
 from decklog.bus import Bus, NatsOptions
+from decklog.data.events import Feed
 from decklog.data.objects import Item, Key, parse_page
 from decklog.data.records import Outcome, Record, Write
 from decklog.errors import ApiError, NotFound
@@ -23,7 +24,7 @@ from decklog.kube.client import KubeClient, path_of
 from decklog.manifests import crd, is_custom, rbac
 from decklog.sandbox import ControlPlane, NatsServer
 from decklog.service.health import Health
-from decklog.testing.cluster import WAIT_SECONDS, AnyKind, Cluster, Manifests, T, wait
+from decklog.testing.cluster import WAIT_SECONDS, AnyKind, Cluster, Data, Manifests, T, wait
 from decklog.watcher.feed import Timing
 from decklog.watcher.watcher import Watcher
 from decklog.workers.access import check_access
@@ -69,6 +70,7 @@ class Rig(Cluster):
         self._shadow = shadow
         self._autostart = start
         self._offset = 0.0
+        self._written: dict[tuple[str, str, str], int] = {}  # By apiVersion, kind and namespace.
         self._running: asyncio.Task[None] | None = None
         self._cleanup = ExitStack()
 
@@ -90,16 +92,8 @@ class Rig(Cluster):
 
     def start(self, *, wait_ready: bool = True) -> None:
         """Start with an empty cache, and wait until every kind is listed and every partition held."""
-        self._hosted = host(self.controllers, self.env)
-        settings = [(each.controller, each.settings) for each in self._hosted]
-        rights = rbac(
-            settings, name=self.account, namespace=_ACCOUNT_NAMESPACE, watch_namespaces=self._namespaces
-        )
-        for place in {manifest["metadata"].get("namespace") for manifest in rights} - {None}:
-            self.namespace(place)
-        self.apply(*rights)
-        token = self.token(self.account, _ACCOUNT_NAMESPACE)
-        self.call(self._launch(self.plane.write_kubeconfig(self.directory / "kubeconfig", token=token)))
+        self._grant_rights()
+        self.call(self._launch())
         if wait_ready:
             self._wait_until("start", lambda: not self.health.problems, WAIT_SECONDS)
 
@@ -116,7 +110,8 @@ class Rig(Cluster):
     def settle(self, *, timeout_seconds: float = WAIT_SECONDS) -> None:
         """Wait until the worker has seen every change so far and has nothing left to run.
 
-        Timers are not waited for, nor are the retries of a key that has failed with an error.
+        A key that fails gets its first few, prompt retries. Not waited for: later retries, timers that
+        are not due, and what Kubernetes' own controllers have yet to do, such as collecting garbage.
         """
         self._wait_until("settle", lambda: self.call(self._is_settled()), timeout_seconds)
 
@@ -150,6 +145,24 @@ class Rig(Cluster):
         """What /metrics would serve."""
         return self.call(self._on_loop(lambda: generate_latest(self._registry).decode()))
 
+    def _grant_rights(self) -> None:
+        self._hosted = host(self.controllers, self.env)
+        settings = [(each.controller, each.settings) for each in self._hosted]
+        rights = rbac(
+            settings, name=self.account, namespace=_ACCOUNT_NAMESPACE, watch_namespaces=self._namespaces
+        )
+        for place in {manifest["metadata"].get("namespace") for manifest in rights} - {None}:
+            self.namespace(place)
+        self.apply(*rights)
+        token = self.token(self.account, _ACCOUNT_NAMESPACE)
+        self.plane.write_kubeconfig(self.directory / "kubeconfig", token=token)
+
+    def _answered(self, answer: Data) -> None:
+        meta = answer.get("metadata", {})
+        if version := meta.get("resourceVersion"):
+            place = answer["apiVersion"], answer["kind"], meta.get("namespace", "")
+            self._written[place] = max(int(version), self._written.get(place, 0))
+
     def _generated_crds(self) -> list[Manifests]:
         return [
             crd(controller.models[kind], strict=kind == controller.kind and not self._crds)
@@ -171,10 +184,10 @@ class Rig(Cluster):
         if running.done():
             self.stop()  # Raises what ended it.
 
-    async def _launch(self, kubeconfig: Path) -> None:
+    async def _launch(self) -> None:
         self._registry, self._stopping, self.health = CollectorRegistry(), asyncio.Event(), Health()
         self.health.waiting("rig", "starting")
-        self._running = asyncio.create_task(self._run(kubeconfig))
+        self._running = asyncio.create_task(self._run(self.directory / "kubeconfig"))
 
     async def _halt(self) -> None:
         running, self._running = self._running, None
@@ -236,31 +249,35 @@ class Rig(Cluster):
         passes = len(self.recorded)
         if not self._is_idle():
             return False
-        for feed, state in self.worker.cache.feeds.items():
-            try:
-                page = parse_page(await self._admin.request("GET", path_of(feed.kind, feed.namespace)))
-                live = {item.key: item.resource_version for item in map(Item.of, page.bodies(feed.kind))}
-            except NotFound:
-                live = {}
-            items = self.worker.cache.tables[feed.kind].items
-            cached = {
-                key: item.resource_version
-                for key, item in items.items()
-                if feed.namespace in ("", key.namespace)
-            }
-            if state.ahead or cached != live:
-                return False
-        return passes == len(self.recorded) and self._is_idle()
+        current = await asyncio.gather(*map(self._is_current, self.worker.cache.feeds))
+        return all(current) and passes == len(self.recorded) and self._is_idle()
+
+    async def _is_current(self, feed: Feed) -> bool:
+        try:
+            page = parse_page(await self._admin.request("GET", path_of(feed.kind, feed.namespace)))
+            live = {item.key: item.resource_version for item in map(Item.of, page.bodies(feed.kind))}
+        except NotFound:
+            live = {}
+        state, items = self.worker.cache.feeds[feed], self.worker.cache.tables[feed.kind].items
+        cached = {
+            key: item.resource_version for key, item in items.items() if feed.namespace in ("", key.namespace)
+        }
+        # An object that came and went is in neither list, though its events may be on their way.
+        behind = not state.absent and any(
+            version > state.version
+            for (api, kind, namespace), version in list(self._written.items())
+            if (api, kind) == (feed.kind.api_version, feed.kind.kind) and feed.namespace in ("", namespace)
+        )
+        return bool(state.listed) and not (state.ahead or behind) and cached == live
 
     def _is_idle(self) -> bool:
         outcomes: dict[tuple[str, Key], Outcome] = {}
         if any(runner.queue.failures for runner in self.worker.runners):
             outcomes = {(record.controller, record.primary.key): record.outcome for record in self.recorded}
         for runner in self.worker.runners:
-            last = [outcomes.get((runner.controller.name, key)) for key in runner.queue.failures]
-            if not (runner.idle and runner.whole and runner.open) or set(last) - {
-                Outcome.ERROR,
-                Outcome.TIMEOUT,
-            }:
+            last = {outcomes.get((runner.controller.name, key)) for key in runner.queue.failures}
+            if not (runner.idle and runner.whole and runner.open) or runner.queue.imminent:
+                return False
+            if last - {Outcome.ERROR, Outcome.TIMEOUT}:
                 return False
         return True
