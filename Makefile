@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # Tests and benchmarks start many processes, which would each compile the same modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench chaos demo test lint format install
+.PHONY: bench chaos check-controllers demo test lint format install
 
 demo: $(INSTALLED)
 	$(BIN)/decklog demo
@@ -22,6 +22,10 @@ bench: $(INSTALLED)-bench
 # make chaos SEEDS=50, or a soak: make chaos MINUTES=20. For the rest: python -m tests.chaos --help
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(if $(MINUTES),soak --minutes $(MINUTES),seeds $(if $(SEEDS),--count $(SEEDS))) $(ARGS)
+
+# `decklog check` on the bundled controllers, or on some: make check-controllers ONLY=kyma-purge
+check-controllers: $(INSTALLED)
+	$(BIN)/python -m tests.authoring.bundled $(ONLY)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,6 +9,8 @@ import click
 from decklog.errors import AlreadyReported, DecklogError
 
 COMMANDS = {
+    "new": "decklog.cli.new:new",
+    "check": "decklog.cli.check:check",
     "demo": "decklog.cli.demo:demo",
     "sandbox": "decklog.cli.sandbox:sandbox",
     "run": "decklog.cli.run:run",

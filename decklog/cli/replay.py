@@ -23,6 +23,7 @@ from decklog.data.records import Record
 from decklog.errors import DecklogError
 from decklog.replay import Comparison, Verdict, files
 from decklog.replay import replay as replay_record
+from decklog.replay.comparison import AROUND_THE_CONTEXT
 from decklog.replay.tally import Tally
 from decklog.workers.loading import is_installed, load_controller
 
@@ -172,6 +173,8 @@ def replay(
         report.comparison(last, output)
     else:
         report.tally(tally, output)
+    if tally.verdicts[Verdict.DIFFERENT]:
+        out.note(f"Is this the code that ran? Then {AROUND_THE_CONTEXT}")
     if tally.verdicts[Verdict.DIFFERENT] or tally.verdicts[Verdict.INCOMPLETE]:
         sys.exit(1)
     if not tally.verdicts[Verdict.SAME]:

@@ -25,6 +25,7 @@ from decklog.cli.parts import (
     kind_option,
     shadow_option,
 )
+from decklog.cli.reload import reload_option
 from decklog.errors import AlreadyReported
 from decklog.sandbox import NatsServer, Process
 from decklog.sandbox.files import write_private
@@ -41,6 +42,7 @@ _DECKLOG = (sys.executable, "-P", "-m", "decklog")
 
 
 @click.command()
+@reload_option
 @controller_option
 @shadow_option
 @kind_option

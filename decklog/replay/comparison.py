@@ -14,6 +14,11 @@ from decklog.store import diff
 # These parts of a write say which object it is for, as its title does.
 _ADDRESSING = ("apiVersion", "kind", "metadata.name", "metadata.uid", "preconditions", "propagationPolicy")
 
+AROUND_THE_CONTEXT = (
+    "it went around the context. Use ctx.now for the time, ctx.settings for "
+    "the environment, and ctx.observe for random values, files and requests; keep nothing in globals."
+)
+
 
 class Verdict(enum.StrEnum):
     SAME = "same"
@@ -85,29 +90,29 @@ class Comparison:
         return "\n".join(self.lines())
 
 
-def _show(value: Any) -> str:
+def show(value: Any) -> str:
     return "(absent)" if value is msgspec.UNSET else msgspec.json.encode(value).decode()
 
 
-def _changes(old: Any, new: Any) -> list[diff.FieldChange]:
+def field_changes(old: Any, new: Any) -> list[diff.FieldChange]:
     return diff.Difference(
         *(None if side is None else msgspec.json.encode(side) for side in (old, new))
     ).changes
 
 
 def _lines(changes: Sequence[diff.FieldChange]) -> list[str]:
-    return [f"{change.path}: {_show(change.before)} -> {_show(change.after)}" for change in changes]
+    return [f"{change.path}: {show(change.before)} -> {show(change.after)}" for change in changes]
 
 
 def write_lines(write: Write) -> list[str]:
     """What a write asks for, a field to a line."""
-    changes = _changes(None, content(write))
-    return [f"{c.path}: {_show(c.after)}" for c in changes if not c.path.startswith(_ADDRESSING)]
+    changes = field_changes(None, content(write))
+    return [f"{c.path}: {show(c.after)}" for c in changes if not c.path.startswith(_ADDRESSING)]
 
 
 def _write_difference(old: Write | None, new: Write | None) -> Difference:
     if old and new:
-        what, changes = Subject.of(new), _changes(content(old), content(new))
+        what, changes = Subject.of(new), field_changes(content(old), content(new))
         paths = ", ".join(change.path for change in changes) or "its precondition"
         lines = _lines(changes) or ["its resourceVersion precondition differs"]
         return Difference(f"changed: {what}", f"changed: {what.pattern}: {paths}", lines)
@@ -149,4 +154,4 @@ def outcome_differences(old: Record, new: Record) -> Iterator[Difference]:
     elif old.outcome is Outcome.OK and old.requeue_after != new.requeue_after:
         yield Difference(f"requeue: {_delay(old)} -> {_delay(new)}", "requeue")
     if old.quota != new.quota:
-        yield Difference("quota report", "quota report", _lines(_changes(old.quota, new.quota)))
+        yield Difference("quota report", "quota report", _lines(field_changes(old.quota, new.quota)))

@@ -1,0 +1,107 @@
+"""`check` finds each planted bug, and passes each fix."""
+
+import pytest
+
+from decklog import DecklogError
+from decklog.check import Delete, Problem, check
+from decklog.replay import assert_replays, load
+from decklog.sandbox import ControlPlane
+from tests.authoring import planted
+from tests.authoring.planted import config_map, note
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("check")) as running:
+        yield running
+
+
+@pytest.fixture
+def run(plane, tmp_path):
+    return lambda *arguments, **options: check(*arguments, plane=plane, recordings=tmp_path, **options)
+
+
+def only(report, problem):
+    assert [finding.problem for finding in report.findings] == [problem], str(report)
+    return report.findings[0]
+
+
+def test_crash_between_two_writes(run):
+    controller = planted.two_children(fixed=False)
+    finding = only(run(controller, note()), Problem.DIFFERENT_STATE)
+    assert finding.run == "In step 1 (apply Note a), a crash after apply ConfigMap default/first"
+    assert finding.details == ["ConfigMap default/second is missing"]
+    assert finding.reconcile in [record.id for record in load(finding.recording)]
+    assert_replays(finding.recording, controller)
+
+
+def test_crash_that_loses_an_effect(run):
+    finding = only(run(planted.announcer(fixed=False), note()), Problem.DIFFERENT_STATE)
+    assert finding.details == ["effect notify of Note default/a never ran"]
+
+
+def test_stale_read(run):
+    finding = only(run(planted.sweeper(fixed=False), config_map("source"), note()), Problem.DIFFERENT_STATE)
+    assert "a stale cache of ConfigMap" in finding.run
+    assert finding.details == ["Note default/a is missing"]
+
+
+def test_skipped_event(run):
+    report = run(planted.mover(fixed=False), note(copy="old"), note(), note(copy="new"))
+    finding = only(report, Problem.DIFFERENT_STATE)
+    assert finding.run.startswith("Events skipped from step 2")
+    assert finding.details == ["ConfigMap default/old is there, but not after a clean run"]
+
+
+@pytest.mark.parametrize(
+    ("make", "steps", "runs"),
+    [
+        (planted.two_children, [note(), Delete(note())], {"crash": 2, "skipped": 1}),
+        (planted.announcer, [note()], {"crash": 2}),
+        (planted.sweeper, [config_map("source"), note()], {"skipped": 1}),
+        (planted.mover, [note(copy="old"), note(), note(copy="new")], {"crash": 3, "skipped": 3}),
+    ],
+)
+def test_fixed_controller_passes(run, make, steps, runs):
+    report = run(make(fixed=True), *steps)
+    assert (report.findings, report.notes) == ([], []), str(report)
+    assert runs.items() <= report.runs.items() and report.runs["stale"]
+
+
+def test_what_differs_between_clean_runs_is_left_out(run):
+    report = run(planted.randomizer(fixed=True), note())
+    assert report.passed, str(report)
+    assert "data.token of ConfigMap default/token-*" in str(report)
+
+
+def test_going_around_the_context(run):
+    finding = only(run(planted.randomizer(fixed=False), note()), Problem.REPLAYS_DIFFERENTLY)
+    assert "data.token" in finding.details[1] and "ctx.observe" in finding.advice
+
+
+def test_write_on_a_second_pass(run):
+    report = run(planted.stamper(), note())
+    assert "status.checked" in only(report, Problem.WRITES_AGAIN).details[1]
+    assert report.runs == {"clean": 1}
+
+
+def test_endless_writes(run):
+    assert "goes on" in only(run(planted.counter(), note()), Problem.NEVER_SETTLES).details[0]
+
+
+def test_controller_that_only_fails_does_not_pass(run):
+    assert "forbidden" in only(run(planted.forbidden(), note()), Problem.NEVER_SETTLES).details[0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([], "at least one step"),
+        (["example.yaml"], "give a file as a Path"),
+        (["a: ["], "not valid YAML"),
+        ([config_map("unrelated")], "no step made the controller run"),
+    ],
+)
+def test_scenario_that_checks_nothing_is_refused(run, steps, message):
+    with pytest.raises(DecklogError, match=message):
+        run(planted.stamper(), *steps)
