@@ -24,6 +24,7 @@ from decklog.workers.hotloops import HotLoops, Stalls
 from decklog.workers.live import LiveBackend, World
 from decklog.workers.loading import Hosted
 from decklog.workers.metrics import ControllerMetrics, WorkerMetrics
+from decklog.workers.mistakes import Mutations
 from decklog.workers.queue import Queue
 from decklog.workers.shadow import ShadowBackend, requeue_seconds
 from decklog.workers.triggers import triggers_for
@@ -120,6 +121,7 @@ class Runner:
         self._for_every: dict[str, Trigger] = {}
         self._hot_loops = HotLoops(controller.field_manager)
         self._stalls = Stalls()
+        self._mutations = Mutations()
         self._outcomes = {outcome: metrics.reconciles.labels(controller.name, outcome) for outcome in Outcome}
         self._duration = metrics.duration.labels(controller.name)
         self._wait = metrics.wait.labels(controller.name)
@@ -216,7 +218,10 @@ class Runner:
             triggers=triggers,
             started=started,
         )
+        self._mutations.sample(current.context)
         record = await current.run(worker=world.worker, shadow=self._shadow)
+        for warning in self._mutations.warnings(current.context, record):
+            log.warning("%s", warning, extra=self._about(turn))
         rest, report = self._stalls.judge(turn.key, outlived_lease=not turn.leased())
         if record.writes and not (rest or self._shadow):
             rest, report = self._hot_loops.judge(record, current.journal.cached | record.objects)

@@ -22,6 +22,7 @@ from decklog.workers.history import HistoryWriter
 from decklog.workers.live import World
 from decklog.workers.loading import Hosted
 from decklog.workers.metrics import WorkerMetrics
+from decklog.workers.mistakes import watchdog
 from decklog.workers.runner import Runner
 
 log = logging.getLogger("decklog.worker")
@@ -81,13 +82,14 @@ class Worker:
         parts = (self.membership, self.follower, self.world.history, self.world.doubts)
         try:
             await self.world.history.open()
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(part.run()) for part in (*self.runners, *parts)]
-                tasks.append(group.create_task(self._review_on()))
-                await stopping.wait()
-                await self._drain()
-                for task in tasks:
-                    task.cancel()
+            with watchdog([runner.controller for runner in self.runners]):
+                async with asyncio.TaskGroup() as group:
+                    tasks = [group.create_task(part.run()) for part in (*self.runners, *parts)]
+                    tasks.append(group.create_task(self._review_on()))
+                    await stopping.wait()
+                    await self._drain()
+                    for task in tasks:
+                        task.cancel()
             await self.membership.leave()
         finally:
             await self.world.remotes.close()

@@ -31,6 +31,7 @@ class Client:
         # Both by (uid, resourceVersion): the versions handed out, and what this pass made of them.
         self._versions: dict[tuple[str, str], Item] = {}
         self._successors: dict[tuple[str, str], Item] = {}
+        self._handed_out: list[tuple[Resource, Item]] | None = None  # Kept if the worker asks for it.
 
     async def fetch(self, model: type[R], name: str, namespace: str = "") -> R | None:
         """Read one object from the API server; None if it does not exist."""
@@ -149,7 +150,10 @@ class Client:
 
     def _decode(self, model: type[R], item: Item) -> R:
         self._versions[item.uid, item.resource_version] = item
-        return decode(model, item)
+        obj = decode(model, item)
+        if self._handed_out is not None and len(self._handed_out) < PAGE_SIZE:
+            self._handed_out.append((obj, item))
+        return obj
 
     def _latest(self, obj: Resource) -> Item:
         item = self._versions.get((obj.metadata.uid, obj.metadata.resource_version))
