@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from decklog.api.client import Client
 from decklog.api.columns import column
+from decklog.api.concurrency import for_each
 from decklog.api.context import Context
 from decklog.api.controller import Controller
 from decklog.api.metrics import Counter, Gauge
@@ -79,6 +80,7 @@ __all__ = [
     "View",
     "column",
     "field",
+    "for_each",
     "replace",
     "to_data",
 ]

@@ -31,3 +31,7 @@ class LabelSelector(Model):
     def matches(self, labels: Mapping[str, str]) -> bool:
         met = [requirement.matches(labels) for requirement in self.match_expressions]
         return all(met) and self.match_labels.items() <= labels.items()
+
+    def validate(self) -> None:
+        """Raise InvalidObject if it is invalid, for when there may be nothing to match."""
+        self.matches({})

@@ -8,6 +8,8 @@ import msgspec
 
 from decklog.api.model import Model, model_fields, to_data
 
+_MESSAGE_LIMIT = 32_768  # The usual schema of a condition refuses the whole status past this.
+
 
 class Condition(Model):
     type: str
@@ -25,11 +27,21 @@ class Condition(Model):
         status = "Unknown" if holds is None else str(holds)
         return cls(type=type, status=status, reason=reason, message=message, observed_generation=generation)
 
+    @staticmethod
+    def find(conditions: Iterable["Condition"], type: str) -> "Condition | None":
+        return next((condition for condition in conditions if condition.type == type), None)
+
+    @staticmethod
+    def holds(conditions: Iterable["Condition"], type: str) -> bool:
+        """Whether the condition of this type is there and True."""
+        return any(condition.type == type and condition.status == "True" for condition in conditions)
+
 
 def stamp(condition: Condition, previous: Condition | None, now: datetime) -> Condition:
-    """The condition with its lastTransitionTime, which moves only when its status does."""
+    """The condition as it is stored: its lastTransitionTime moves only when its status does."""
     kept = previous.last_transition_time if previous and previous.status == condition.status else None
-    return msgspec.structs.replace(condition, last_transition_time=kept or now)
+    message = condition.message and condition.message[:_MESSAGE_LIMIT]
+    return msgspec.structs.replace(condition, message=message, last_transition_time=kept or now)
 
 
 def merge_conditions(

@@ -43,7 +43,7 @@ def find_owners(ctx: Ctx, tenant: Tenant, members: Sequence[Member], problems: P
     if permissions := tenant.spec.permissions:
         for selector in permissions.match_owners:
             with problems.step("permissions.matchOwners"):
-                selector.matches({})  # Raises if it is invalid.
+                selector.validate()
         if permissions.allow_owner_promotion and configuration.allow_service_account_promotion:
             for account in _promoted(ctx, models.OWNER_PROMOTION_LABEL, members):
                 grant(_ACCOUNT, _username(account), configuration.rbac.promotion_cluster_roles)

@@ -15,8 +15,7 @@ def allowed_names(allowed: Allowed, classes: Sequence[Resource]) -> list[str]:
     if not selects and not allowed.allowed:
         return [each.metadata.name for each in classes]
     pattern = regex(allowed.allowed_regex) if allowed.allowed_regex else None
-    if selects:
-        allowed.matches({})  # An invalid selector is an error even while there is no class.
+    allowed.validate()
     return [
         each.metadata.name
         for each in classes

@@ -169,9 +169,6 @@ class Space(Model):
     metadata: ExtraMetadata = ExtraMetadata()
     conditions: list[Condition] = []
 
-    def holds(self, condition: str) -> bool:
-        return any(entry.type == condition and entry.status == "True" for entry in self.conditions)
-
 
 class TenantStatus(Summary):
     namespaces: list[str] = []

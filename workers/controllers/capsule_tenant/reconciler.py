@@ -37,8 +37,6 @@ FINALIZER = "controller.projectcapsule.dev/finalize"
 _LARGE = 32
 _GATHER_PER_MEMBER = timedelta(milliseconds=5)
 
-_MESSAGE_LIMIT = 32_768  # What the CRD accepts.
-
 
 async def reconcile(tenant: Tenant, ctx: Ctx) -> None:
     problems = Problems()
@@ -66,7 +64,8 @@ async def _short_pass(ctx: Ctx, tenant: Tenant, problems: Problems) -> None:
     if QUOTA in tags:
         await quotas.sync_usage(ctx, tenant, problems)
         if limited_resources(tenant):
-            ready = {space.name for space in _stored(ctx).status.spaces if space.holds("Ready")}
+            spaces = _stored(ctx).status.spaces
+            ready = {space.name for space in spaces if Condition.holds(space.conditions, "Ready")}
             await sync_counts(ctx, tenant, ready, problems)
     if CLASS in tags:
         await ctx.set_status(tenant, classes=find_classes(ctx, tenant, problems))
@@ -104,7 +103,7 @@ async def _full_pass(ctx: Ctx, tenant: Tenant, problems: Problems) -> None:
     spaces = [member.status(ctx) for member in members]
     conditions = [cordoned(tenant.spec.cordoned, "Tenant")]
     if problems.failures:
-        conditions.insert(0, Condition.of("Ready", False, "Failed", problems.message(_MESSAGE_LIMIT)))
+        conditions.insert(0, Condition.of("Ready", False, "Failed", problems.message()))
     elif not problems.race:
         conditions.insert(0, READY)
     elif (stored.status.observed_generation, stored.status.spaces) != (tenant.metadata.generation, spaces):
@@ -210,4 +209,5 @@ def _measure(ctx: Ctx, conditions: Sequence[Condition], spaces: Sequence[Space])
         labels = {"tenant": tenant, "target_namespace": space.name}
         ctx.measure(declaration.RELATIONSHIP, 1, **labels)
         for name in reported:
-            ctx.measure(declaration.NAMESPACE_CONDITION, space.holds(name), condition=name, **labels)
+            holds = Condition.holds(space.conditions, name)
+            ctx.measure(declaration.NAMESPACE_CONDITION, holds, condition=name, **labels)

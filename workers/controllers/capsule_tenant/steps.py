@@ -1,11 +1,12 @@
 """Runs the steps of a pass so that one failure stops no other."""
 
-import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import decklog
 from decklog import ApiError, Conflict, Context, DecklogError, NotFound
 
 from .models import Settings
@@ -36,7 +37,7 @@ class Problems:
         self.failures.update(f"{subject}: {failure}" for failure in other.failures)
         self.race = self.race or other.race
 
-    def message(self, limit: int) -> str:
+    def message(self, limit: int = sys.maxsize) -> str:
         """All failures, in an order that does not depend on which came first."""
         text = "; ".join(sorted(self.failures))
         return text if len(text) <= limit else f"{text[: limit - 3]}..."
@@ -55,15 +56,4 @@ def _refused_as_terminating(error: DecklogError) -> bool:
 
 
 async def for_each(ctx: Ctx, items: Sequence[T], work: Callable[[T], Awaitable[None]]) -> None:
-    """Do the work for every item, NAMESPACE_CONCURRENCY at a time."""
-    waiting = iter(items)
-
-    async def drain() -> None:
-        for item in waiting:
-            await work(item)
-            # A settled member needs no request, and thousands of them must not hold up other Tenants.
-            await asyncio.sleep(0)
-
-    async with asyncio.TaskGroup() as group:
-        for _ in range(min(len(items), ctx.settings.namespace_concurrency)):
-            group.create_task(drain())
+    await decklog.for_each(items, work, at_once=ctx.settings.namespace_concurrency)

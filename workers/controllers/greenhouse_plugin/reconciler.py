@@ -11,7 +11,7 @@ from .declaration import ownerless_gauge, passes_counter, ready_gauge
 from .helm_release import write_release
 from .references import track
 from .report import CREATED, DELETE, DEPLOYED, OWNER_LABEL_SET, READY, SUSPENDED, SYNCED, Failure, Report
-from .resources import OWNED_BY, RECONCILE, HelmRelease, Plugin, Settings, find
+from .resources import OWNED_BY, RECONCILE, HelmRelease, Plugin, Settings
 from .status import report_owner, report_status
 
 FINALIZER = "greenhouse.sap/cleanup"
@@ -104,7 +104,7 @@ async def _uninstall(report: Report) -> bool:
         if release is None:
             await track(report, [])
             return True
-        released = find(release.status.conditions, "Released")
+        released = Condition.find(release.status.conditions, "Released")
         if released and released.reason == "UninstallFailed":
             raise DecklogError(released.message or "Flux could not uninstall the release")
     except Conflict:

@@ -58,7 +58,7 @@ def _targets(report: Report, ref: Reference) -> list[Resource]:
         raise DecklogError(f"valueFrom.ref cannot read a {ref.kind}: use {' or '.join(TARGETS)}")
     if ref.selector is None:
         return [target] if (target := ctx.get(model, ref.name)) else []
-    ref.selector.matches({})  # An invalid selector is an error even with nothing to select.
+    ref.selector.validate()
     labelled = ctx.list(model, namespace=plugin.metadata.namespace, labels=ref.selector.match_labels)
     return [
         target

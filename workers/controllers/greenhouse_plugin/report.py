@@ -20,8 +20,6 @@ OWNER_LABEL_SET = "OwnerLabelSet"
 CLUSTER_ACCESS_FAILED = "ClusterAccessFailed"
 NO_DEFINITION = "PluginDefinitionNotAvailable"
 
-_MESSAGE_LIMIT = 32_768  # Kubernetes' own limit for a condition.
-
 Exposure = dict[str, Any] | DecklogError | None
 """`status.exposedServices`; or why it could not be read; or None if there is no release yet."""
 
@@ -52,7 +50,7 @@ class Report:
             type=type,
             status="Unknown" if holds is None else str(holds),
             reason=reason or None,
-            message=(message or "")[:_MESSAGE_LIMIT] or None,
+            message=message or None,
         )
 
     def fail(self, type: str, failure: Failure) -> None:
@@ -61,7 +59,7 @@ class Report:
         self.failures.append(failure)
 
     def holds(self, type: str) -> bool:
-        return type in self.conditions and self.conditions[type].status == "True"
+        return Condition.holds(self.conditions.values(), type)
 
     async def secret(self, name: str) -> Secret | None:
         """A Secret next to the Plugin, read at most once a pass."""

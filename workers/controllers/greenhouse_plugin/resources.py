@@ -1,6 +1,5 @@
 """The settings, and the parts of Greenhouse's and Flux's objects that this controller reads."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from decklog import Condition, LabelSelector, Model, Resource, field
@@ -20,10 +19,6 @@ class Settings(Model):
     helm: str = "helm"
 
 
-def find(conditions: Iterable[Condition], type: str) -> Condition | None:
-    return next((condition for condition in conditions if condition.type == type), None)
-
-
 class StatusConditions(Model):
     conditions: list[Condition] = []
 
@@ -33,7 +28,7 @@ class Status(Model):
 
     @property
     def ready(self) -> Condition:
-        return find(self.status_conditions.conditions, "Ready") or Condition(type="Ready")
+        return Condition.find(self.status_conditions.conditions, "Ready") or Condition(type="Ready")
 
 
 class SecretKey(Model):

@@ -24,7 +24,7 @@ from .report import (
     Failure,
     Report,
 )
-from .resources import OWNED_BY, DefinitionSpec, HelmRelease, Snapshot, Team, find
+from .resources import OWNED_BY, DefinitionSpec, HelmRelease, Snapshot, Team
 
 _NOT_READY = {
     CLUSTER_ACCESS_FAILED: "cluster access not ready",
@@ -79,7 +79,7 @@ async def report_status(report: Report) -> None:
 def summarize(release: HelmRelease) -> tuple[Condition, dict[str, Any], bool]:
     """The Deployed condition, `helmReleaseStatus`, and whether the current spec is installed."""
     latest = max(release.status.history, key=lambda snapshot: snapshot.version, default=Snapshot())
-    ready = find(release.status.conditions, "Ready")
+    ready = Condition.find(release.status.conditions, "Ready")
     deployed = Condition(type=DEPLOYED)
     if ready:
         deployed = Condition(
@@ -96,7 +96,7 @@ def summarize(release: HelmRelease) -> tuple[Condition, dict[str, Any], bool]:
         state = _PENDING.get(release.status.last_attempted_release_action, "progressing")
     else:
         state = "failed"
-        if (stalled := find(release.status.conditions, "Stalled")) and stalled.status == "True":
+        if (stalled := Condition.find(release.status.conditions, "Stalled")) and stalled.status == "True":
             reason, message = "FluxHelmReleaseStalled", stalled.message or None
             deployed = Condition(type=DEPLOYED, status="False", reason=reason, message=message)
     summary = {"status": state, "firstDeployed": latest.first_deployed, "lastDeployed": latest.last_deployed}

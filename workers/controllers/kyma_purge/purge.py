@@ -1,9 +1,8 @@
 """One pass over a remote cluster's custom resources."""
 
-import asyncio
 from datetime import timedelta
 
-from decklog import ApiError, Client, Conflict, Context, Kind, NotFound, Object, Unreachable
+from decklog import ApiError, Client, Conflict, Context, Kind, NotFound, Object, Unreachable, for_each
 from decklog.kinds import Namespace
 
 from .models import Definition, Settings
@@ -39,18 +38,12 @@ class Purge:
             async for definition in self._remote.fetch_all(Definition, page_size=_DEFINITIONS_PER_PAGE)
             if not self._ctx.settings.skips(definition) and (kind := definition.served)
         ]
-        waiting = iter(kinds)
-
-        async def take_turns() -> None:
-            while not self._lost and (kind := next(waiting, None)):
-                await self._strip_kind(kind)
-
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(_KINDS_AT_ONCE):
-                tasks.create_task(take_turns())
+        await for_each(kinds, self._strip_kind, at_once=_KINDS_AT_ONCE)
         self.failures.sort()
 
     async def _strip_kind(self, kind: Kind) -> None:
+        if self._lost:
+            return
         try:
             async for obj in self._remote.fetch_all(Object.of_kind(kind), metadata_only=True):
                 try:

@@ -1,0 +1,36 @@
+"""Bounded concurrency inside one pass."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from decklog.errors import DecklogError
+
+T = TypeVar("T")
+
+
+async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, at_once: int) -> None:
+    """Await `work(item)` for every item, starting them in order and `at_once` at a time.
+
+    The first error cancels the rest and is raised as it is, so a Conflict is still a quick retry. To go on
+    past an error, catch it inside `work`.
+    """
+    if at_once < 1:
+        raise DecklogError(f"for_each needs at_once of 1 or more, not {at_once}")
+    waiting = iter(items)
+
+    async def drain() -> None:
+        for item in waiting:
+            await work(item)
+            # A settled item needs no request, and thousands of them must not hold up other keys.
+            await asyncio.sleep(0)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(len(items), at_once)):
+                group.create_task(drain())
+    except ExceptionGroup as errors:
+        first = errors.exceptions[0]
+    else:
+        return
+    raise first
