@@ -193,7 +193,7 @@ def test_c13_promotions_merge_by_account_and_targets(rig):
     assert tenant.grants(prod) == [("edit", "ci"), ("view", "ci")]
     rig.delete("serviceaccounts", "ci", test)
     rig.settle()
-    assert not tenant.status.get("promotions")
+    assert "promotions" not in tenant.status
     assert tenant.grants(test) == []
 
 

@@ -40,6 +40,12 @@ def test_c4_status_of_an_empty_and_a_populated_tenant(rig):
     tenant = Tenant(rig, "c4", {})
     rig.settle()
     assert [tenant.status[key] for key in ("state", "size", "observedGeneration")] == ["Active", 0, 1]
+    assert not tenant.status.keys() & {
+        "namespaces",
+        "spaces",
+        "owners",
+        "promotions",
+    }  # As Capsule omits them.
     tenant.join("b")
     rig.settle()
     tenant.join("a")

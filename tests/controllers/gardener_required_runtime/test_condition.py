@@ -176,15 +176,16 @@ def test_g11_a_failed_list_writes_nothing_and_is_retried(rig):
     rig.wait(lambda: condition(rig, "denied")["status"] == "False")
 
 
-def test_g12_a_missing_crd_blocks_nothing_and_is_noticed_later(rig, garden_crds):
+def test_g12_a_missing_crd_blocks_nothing_and_is_noticed_later(rig):
     name = "backupentries.extensions.gardener.cloud"
+    definition = rig.get(CustomResourceDefinition, name) | {"metadata": {"name": name}}
     rig.stop()
     rig.delete(CustomResourceDefinition, name)
     rig.wait(lambda: rig.get(CustomResourceDefinition, name) is None)
     rig.start()
     rig.apply(extension("late", "BackupEntry"))
     assert required(rig, "late") == ""
-    rig.install(*garden_crds)
+    rig.install(definition)
     rig.apply(extension_object("BackupEntry", "late"))
     assert required(rig, "late") == "BackupEntry"
 

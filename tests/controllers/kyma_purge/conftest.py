@@ -6,7 +6,6 @@ from decklog.testing import Cluster
 from decklog.workers.controllers.kyma_purge import controller
 from decklog.workers.controllers.kyma_purge.models import Kyma
 from tests.controllers.kyma_purge.runtimes import NAMESPACE, REMOTE_CRDS, REMOTE_RIGHTS, Case
-from tests.upstream import crds
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +17,11 @@ def remote(remote_control_plane):
 
 
 @pytest.fixture(scope="module")
-def rig(open_rig):
+def rig(open_rig, control_plane, crds_once):
     # Due at once, unless a module says otherwise.
     env = {"DECKLOG_KYMA_PURGE_TIMEOUT": "0s", "DECKLOG_KYMA_PURGE_SKIP_CRDS": " Spare.Purge.test "}
-    with open_rig(controller, crds=crds("kyma", Kyma), namespaces=[NAMESPACE], env=env) as rig:
+    crds = crds_once(control_plane, "kyma", Kyma)
+    with open_rig(controller, crds=crds, namespaces=[NAMESPACE], env=env) as rig:
         yield rig
 
 

@@ -10,17 +10,26 @@ from decklog.workers.controllers.kyma_purge import controller
 from decklog.workers.controllers.kyma_purge.models import FINALIZER, SKIP_LABEL, Kyma
 from tests.controllers.kyma_purge.runtimes import GUARDS, NAMESPACE, OTHER
 from tests.processes import ROOT
-from tests.upstream import crds, samples
+from tests.upstream import samples
 
 HOUR = timedelta(hours=1)
 
 
-@pytest.fixture
-def rig(open_rig):
-    """One for each test, since the clock cannot be moved back."""
-    env = {"DECKLOG_KYMA_PURGE_TIMEOUT": "1h30m"}
-    with open_rig(controller, crds=crds("kyma", Kyma), namespaces=[NAMESPACE], env=env) as rig:
+@pytest.fixture(scope="module")
+def running(open_rig, control_plane, crds_once):
+    crds, env = crds_once(control_plane, "kyma", Kyma), {"DECKLOG_KYMA_PURGE_TIMEOUT": "1h30m"}
+    with open_rig(controller, crds=crds, namespaces=[NAMESPACE], env=env) as rig:
         yield rig
+
+
+@pytest.fixture
+def rig(running, monkeypatch):
+    """Deletion timestamps come from the API server, so each test starts with the rig's clock set back."""
+    moves, advance = [], running.advance
+    monkeypatch.setattr(running, "advance", lambda delta: (moves.append(delta), advance(delta)))
+    running.requests.clear()
+    yield running
+    advance(-sum(moves, timedelta()))
 
 
 def test_k1_it_says_at_start_what_it_will_do(rig, caplog):

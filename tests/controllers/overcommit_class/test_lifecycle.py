@@ -161,7 +161,9 @@ def test_o13_gauges_follow_edits_and_deletions(rig):
     rig.settle()
     assert "gauged" not in rig.metrics()
     assert rig.metric("k8s_overcommit_operator_total_classes") == total - 1
-    assert rig.list(Event, NS) == []
+    # The API server's own repair loop sometimes reports a Service that has just been created.
+    assert [event for event in rig.list(Event, NS) if event["reason"] != "ClusterIPNotAllocated"] == []
+    assert rig.writes(kind=Event) == []
 
 
 def test_o11_without_cert_manager_the_failure_is_reported_until_it_arrives(rig):

@@ -1,0 +1,71 @@
+"""All five controllers in one worker, under one ServiceAccount that has only the rights they declare."""
+
+from datetime import timedelta
+
+from decklog.data.records import Outcome
+from decklog.workers.controllers import (
+    capsule_tenant,
+    gardener_required_runtime,
+    greenhouse_plugin,
+    kyma_purge,
+    overcommit_class,
+)
+from decklog.workers.controllers.capsule_tenant.models import Tenant as TenantModel
+from decklog.workers.controllers.gardener_required_runtime.models import OBJECT_KINDS, Extension, Garden
+from decklog.workers.controllers.greenhouse_plugin import resources as greenhouse
+from decklog.workers.controllers.kyma_purge.models import FINALIZER, Kyma
+from decklog.workers.controllers.overcommit_class.models import Certificate, Overcommit, OvercommitClass
+from tests.controllers.capsule_tenant.tenants import Tenant
+from tests.controllers.gardener_required_runtime.gardens import extension, garden, required
+from tests.controllers.greenhouse_plugin.organization import DOMAIN, PREFIX, ready
+from tests.controllers.overcommit_class.classes import readiness
+from tests.processes import ROOT
+
+PACKAGES = (capsule_tenant, gardener_required_runtime, greenhouse_plugin, kyma_purge, overcommit_class)
+CONTROLLERS = [package.controller for package in PACKAGES]
+MODELS = {
+    "capsule": [TenantModel],
+    "gardener": [Extension, Garden, *OBJECT_KINDS.values()],
+    "greenhouse": [*greenhouse_plugin.controller.models.values(), greenhouse.Organization],
+    "kyma": [Kyma],
+    "overcommit": [Overcommit, OvercommitClass, Certificate],
+}
+EXAMPLES = ("capsule-tenant", "greenhouse-plugin", "kyma-purge", "overcommit-class")
+
+
+def test_all_five_converge_in_one_worker_and_a_restart_writes_nothing(open_rig, bare_plane, crds_once):
+    crds = [each for project, models in MODELS.items() for each in crds_once(bare_plane, project, *models)]
+    with open_rig(*CONTROLLERS, plane=bare_plane, crds=crds, env={f"{PREFIX}DNS_DOMAIN": DOMAIN}) as rig:
+        rig.apply(*(ROOT / "examples" / f"{name}.yaml" for name in EXAMPLES))
+        # Gardener's example is too brief for Gardener's own CRDs.
+        rig.apply(garden(backup="together"), extension("together", "BackupBucket"))
+        tenant = Tenant(rig, "solar")
+        rig.patch("namespaces", "solar-dev", {"metadata": {"ownerReferences": [tenant.reference]}})
+        rig.patch(greenhouse.PluginDefinition, "dashboard", {"status": ready()}, "acme", subresource="status")
+        rig.settle()
+
+        assert tenant.ready[0] == "True"
+        assert tenant.item("resourcequotas", "solar-dev")["spec"]["hard"] == {"pods": "6"}
+        assert required(rig, "together") == "BackupBucket"
+        assert rig.get(greenhouse.HelmRelease, "dashboard", "acme")["spec"]["values"]["replicas"] == 2
+        assert rig.get(Kyma, "staging")["metadata"]["finalizers"] == [FINALIZER]
+        assert readiness(rig, "standard") == readiness(rig, "batch") == ([True] * 4, "True")
+
+        rig.stop()
+        mark = rig.mark()
+        rig.start()
+        rig.settle()
+        assert {(record.controller, record.outcome) for record in rig.records(since=mark)} == {
+            (controller.name, Outcome.OK) for controller in CONTROLLERS
+        }
+        assert rig.writes(since=mark) == []
+
+        rig.delete(Kyma, "staging")
+        rig.advance(timedelta(minutes=6))
+        rig.wait(lambda: rig.get(Kyma, "staging") is None)
+
+        rig.stop()
+        # Other tests on this cluster count these.
+        for model in Garden, Extension, OvercommitClass, Overcommit:
+            for obj in rig.list(model):
+                rig.delete(model, obj["metadata"]["name"])
