@@ -4,42 +4,24 @@ import asyncio
 import base64
 import gzip
 import json
-import sqlite3
-from contextlib import aclosing, closing, suppress
 from functools import partial
 
 import pytest
-import zstandard
 
-from decklog import DecklogError
-from decklog.bus import Bus, NatsOptions
 from decklog.kinds import Event, Secret
 from decklog.manifests import crd
 from decklog.sandbox import NatsServer
-from decklog.store.compression import decompress
 from decklog.testing import wait
 from tests.processes import Installation
 from tests.secrets.keepers import Keeper, keeper
 from tests.secrets.kubeconfigs import address, kubeconfig, silent_server
+from tests.secrets.sweep import decoded_streams, decoded_tables, leaks
 
 NAMESPACE = "secrets-no-leaks"
 CONTROLLER = ("--controller", "tests.secrets.keepers:controller")
 PASSWORD = "MARKER-password"
 WORKING = ["literal", "generate", "setting", "copy", "derive", "notify", "delete", "remote"]
 FAILING = ["format", "derive-masked", "publish", "reveal", "bad-patch"]
-
-
-def spellings(marker):
-    """Plain, and as it looks at each offset inside base64."""
-    plain = marker.encode()
-    encoded = [base64.b64encode(bytes(offset) + plain) for offset in range(3)]
-    return [
-        plain,
-        *(
-            text[start : (offset + len(plain)) * 4 // 3]
-            for offset, (text, start) in enumerate(zip(encoded, (0, 2, 3), strict=True))
-        ),
-    ]
 
 
 def plant(cluster, name, value):
@@ -53,31 +35,6 @@ def plant(cluster, name, value):
     cluster.apply(
         secret | {"metadata": {"name": f"{name}-source", "namespace": NAMESPACE, "annotations": annotations}}
     )
-
-
-async def decoded_streams(url):
-    values = []
-    async with Bus.open(NatsOptions(url), "default") as bus:
-        for stream in (bus.events, bus.history, bus.leases):
-            last = (await stream.state()).last
-            async with aclosing(stream.follow()) as deliveries:
-                async for delivery in deliveries:
-                    assert not delivery.gap
-                    values.append(delivery.value)
-                    if delivery.position.sequence >= last:
-                        break
-    return repr(values)
-
-
-def decoded_tables(path):
-    cells = []
-    with closing(sqlite3.connect(path)) as database:
-        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            cells += [cell for row in database.execute(f'SELECT * FROM "{table}"') for cell in row]
-    for cell in [cell for cell in cells if isinstance(cell, bytes)]:
-        with suppress(DecklogError, zstandard.ZstdError):
-            cells.append(decompress(cell))
-    return repr(cells)
 
 
 @pytest.fixture(scope="module")
@@ -148,12 +105,9 @@ def traces(cluster, control_plane, remote_control_plane, tmp_path_factory):
 
 @pytest.mark.parametrize("place", ["streams", "tables", "logs", "metrics", "export", "events", "statuses"])
 def test_guarantee_9_secret_values_reach_nothing(traces, remote_control_plane, place):
-    text = traces[place].encode()
     # Each place quotes the errors, so a search that could not read it would fail here.
-    assert b"while parsing a flow sequence" in text
-    for spelling in (*spellings("MARKER-"), *spellings(remote_control_plane.token)):
-        position = text.find(spelling)
-        assert position < 0, text[max(position - 300, 0) : position + 100]
+    assert "while parsing a flow sequence" in traces[place]
+    assert leaks(traces[place], "MARKER-", remote_control_plane.token) == []
 
 
 def test_the_values_did_reach_the_secrets(traces, cluster):

@@ -1,6 +1,5 @@
 """Every test with an `org` also checks that no Secret value got out. The rig replays every pass."""
 
-import base64
 import logging
 import secrets
 
@@ -10,23 +9,17 @@ from decklog.sandbox import tool
 from decklog.workers.controllers.greenhouse_plugin import controller
 from decklog.workers.controllers.greenhouse_plugin import resources as kinds
 from tests.controllers.greenhouse_plugin.organization import DOMAIN, MARKER, PREFIX, Organization
-from tests.upstream import crds
+from tests.secrets.sweep import leaks
 
 
 @pytest.fixture(scope="module")
-def rig(open_rig, request):
+def rig(open_rig, control_plane, crds_once, request):
     """With the flags that the test module names in FLAGS."""
     env = {"DNS_DOMAIN": DOMAIN, "HELM": str(tool("helm"))}
     env |= {f"{flag}_ENABLED": "true" for flag in getattr(request.module, "FLAGS", ())}
-    definitions = crds("greenhouse", *controller.models.values(), kinds.Organization)
+    definitions = crds_once(control_plane, "greenhouse", *controller.models.values(), kinds.Organization)
     with open_rig(controller, crds=definitions, env={PREFIX + k: v for k, v in env.items()}) as rig:
         yield rig
-
-
-def spellings(text):
-    """The text, and how it shows in base64 at each offset."""
-    shifted = (base64.b64encode(b" " * shift + text.encode()).decode() for shift in range(3))
-    return [text, *(encoded[start:-4] for encoded, start in zip(shifted, (0, 2, 3), strict=True))]
 
 
 @pytest.fixture
@@ -40,4 +33,4 @@ def org(rig, remote_control_plane, caplog):
     organization.remove_plugins()
     public = repr(seen)
     assert "greenhouse.sap/cleanup" in repr(rig.records(since=organization.began))  # Bodies are searched too.
-    assert [text for text in (*spellings(MARKER), remote_control_plane.token) if text in public] == []
+    assert leaks(public, MARKER, remote_control_plane.token) == []

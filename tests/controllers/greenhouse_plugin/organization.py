@@ -31,22 +31,27 @@ def from_secret(option, name, key):
 
 
 class Organization:
-    """Each method that changes something waits for the controller to settle."""
+    """Each method that changes something waits for the controller to settle, once it has made a Plugin."""
 
     def __init__(self, rig, name, remote):
         self.rig = rig
         self.name = rig.namespace(name)
         self.remote = remote
         self.began = rig.mark()
+        self._has_plugin = False
         self.apply("Organization", name, {}, namespace="")
 
     def apply(self, kind, name, spec=None, status=None, api=GREENHOUSE, top=None, **metadata):
         metadata = {"name": name, "namespace": self.name} | metadata
         body = {"metadata": metadata, "spec": spec, "status": status} | (top or {})
+        if kind == "Plugin" and not self._has_plugin:
+            self._has_plugin = True
+            self.rig.settle()  # Its first pass sees all that came before.
         applied = self.rig.apply(
             {"apiVersion": api, "kind": kind} | {k: v for k, v in body.items() if v is not None}
         )
-        self.rig.settle()
+        if self._has_plugin:
+            self.rig.settle()
         return applied
 
     def get(self, kind, name="app"):

@@ -1,66 +1,21 @@
 """Exposed Services and Ingresses, read from Helm's own storage."""
 
 import base64
-import gzip
 import hashlib
 import json
 import socket
-import subprocess
+from functools import partial
 
 import pytest
 import yaml
 
 from decklog.data.records import Op, Outcome
-from decklog.sandbox import tool
 from decklog.workers.controllers.greenhouse_plugin.exposure import MAX_RELEASE
 from decklog.workers.controllers.greenhouse_plugin.resources import Cluster, Plugin
 from tests.controllers.greenhouse_plugin.organization import DOMAIN, gh
-from tests.controllers.greenhouse_plugin.servers import chart_archive
+from tests.controllers.greenhouse_plugin.releases import ingress, install, packed, release_of, service, store
 
 SYNCED = "ExposedServicesSynced"
-PORTS = [{"name": "metrics", "port": 9090}, {"name": "ui", "port": 443, "appProtocol": "https"}]
-PASSWORD = {
-    "apiVersion": "v1",
-    "kind": "Secret",
-    "metadata": {"name": "db"},
-    "stringData": {"a": "marker-db"},
-}
-
-
-def exposed(api, kind, name, spec, annotations):
-    annotations = {
-        gh(key.replace("_", "-")): value for key, value in ({"expose": "true"} | annotations).items()
-    }
-    return {
-        "apiVersion": api,
-        "kind": kind,
-        "metadata": {"name": name, "annotations": annotations},
-        "spec": spec,
-    }
-
-
-def service(name, ports=PORTS, api="v1", **annotations):
-    return exposed(api, "Service", name, {"ports": ports}, annotations)
-
-
-def ingress(name, hosts, tls=None, **annotations):
-    spec = {"rules": [{"host": host} for host in hosts], "tls": tls}
-    return exposed("networking.k8s.io/v1", "Ingress", name, spec, annotations)
-
-
-def packed(content):
-    return base64.b64encode(gzip.compress(content)).decode()
-
-
-def release_of(*objects):
-    return json.dumps({"manifest": yaml.safe_dump_all([PASSWORD, *objects])}).encode()
-
-
-def store(org, release, version=1):
-    """Put a revision in the central cluster, as Helm would."""
-    labels = {"owner": "helm", "name": "app", "version": str(version)}
-    org.secret(f"sh.helm.release.v1.app.v{version}", "helm.sh/release.v1", labels, release=release)
-    org.annotate(Plugin, {"reconcile": hashlib.sha256(release.encode()).hexdigest()})
 
 
 def proxy_url(org, name):
@@ -70,23 +25,15 @@ def proxy_url(org, name):
 
 def test_p26_p28_a_release_that_helm_installed_in_another_cluster(org, tmp_path):
     namespace = f"{org.name}-apps"
-
-    def install(*objects):
-        (chart := tmp_path / "app.tgz").write_bytes(
-            chart_archive("app", {"all.yaml": yaml.safe_dump_all([PASSWORD, *objects])})
-        )
-        command = ["upgrade", "--install", "named", chart, "--set=token=marker-value", "--create-namespace"]
-        where = [f"--namespace={namespace}", f"--kubeconfig={org.remote.kubeconfig}"]
-        subprocess.run([tool("helm"), *command, *where], check=True, env={"HOME": str(tmp_path)})
-
+    upgrade = partial(install, org, tmp_path, "named", namespace)
     org.definition()
     org.cluster()
     org.plugin(clusterName="edge", releaseName="named", releaseNamespace=namespace)
     assert org.state(SYNCED) == "False"
-    install(service("old"))
+    upgrade(service("old"))
     org.retry()
     assert list(org.status()["exposedServices"]) == [proxy_url(org, "old")]
-    install(
+    upgrade(
         service("first", exposed_named_port="absent"),
         service("named", exposed_named_port="ui"),
         service("hidden", expose="false"),
@@ -123,7 +70,7 @@ def test_p26_p28_a_release_that_helm_installed_in_another_cluster(org, tmp_path)
 
     org.annotate(Cluster, {"service-proxy-disabled": "True"}, "edge")
     assert (org.status()["exposedServices"], org.state(SYNCED)) == (ingresses, "True")
-    install(service("first"), service("named"))
+    upgrade(service("first"), service("named"))
     org.annotate(Plugin, {"reconcile": "now"})
     assert ("exposedServices" in org.status(), org.state(SYNCED)) == (False, "True/ExposedServicesDisabled")
     assert "labels" not in org.get(Plugin)["metadata"]

@@ -1,5 +1,6 @@
 """Image mirroring, with real Helm and a chart repository and registry on loopback."""
 
+import asyncio
 import base64
 import json
 
@@ -8,8 +9,11 @@ import yaml
 
 from decklog.kinds import ConfigMap
 from decklog.workers.controllers.greenhouse_plugin.resources import HelmRelease, Organization, Plugin
-from tests.controllers.greenhouse_plugin.organization import from_secret, gh
+from tests.controllers.greenhouse_plugin.organization import MARKER, from_secret, gh
+from tests.controllers.greenhouse_plugin.releases import ingress, install, packed, store
 from tests.controllers.greenhouse_plugin.servers import AMD64, Artifacts, chart_archive
+from tests.processes import Installation
+from tests.secrets.sweep import decoded_streams, decoded_tables, leaks
 
 FLAGS = ("OCI_MIRRORING",)
 CREATED = "HelmReleaseCreated"
@@ -217,3 +221,41 @@ def test_p20_the_registry_gets_the_login_and_nothing_else_does(org, artifacts, s
     org.retry()
     assert org.state(CREATED) == "True"
     assert len(artifacts.asked(f"/v2/{scheme}/")) == 2
+
+
+def test_guarantee_9_releases_and_logins_reach_no_stream_and_no_table(org, artifacts, tmp_path):
+    """The search also covers what this module's other tests left in the streams."""
+    rig = org.rig
+    artifacts.login = "marker-user:marker-right"
+    org.secret("login", username="marker-user", password="marker-wrong")
+    org.secret("db", password="marker-password")
+    org.cluster()
+    configure(org, artifacts, "token", secretName="login")
+    publish(org, artifacts, ["quay.io/swept:1"])
+    install(org, tmp_path, "app", org.name, ingress("swept", ["swept.example.com"]))
+    org.plugin(options=[from_secret("password", "db", "password")], clusterName="edge")
+    assert org.state(CREATED) == UNREPLICATED
+    org.secret("login", username="marker-user", password="marker-right")
+    org.retry()
+    assert list(org.status()["exposedServices"]) == ["http://swept.example.com"]
+    org.plugin()
+    store(org, packed(json.dumps({"manifest": f"{gh('expose')}: [marker-yaml\n  a: b: c"}).encode()))
+    assert "invalid YAML" in org.message("ExposedServicesSynced")
+
+    # A write makes a row of its own, and all that came before is recorded by then.
+    org.annotate(Plugin, {"reconcile": "last"})
+    last = next(record for record in reversed(rig.recorded) if record.writes)
+    rig.stop()
+    streams, database = asyncio.run(decoded_streams(rig.nats.url)), tmp_path / "history.db"
+    with Installation(
+        tmp_path, rig.kubeconfig, nats_url=rig.nats.url, database_url=f"sqlite:///{database}"
+    ) as installed:
+        installed.start("recorder").wait_ready()
+        rig.wait(lambda: installed.run("show", last.id).returncode == 0)
+    rig.start()
+    for text in streams, decoded_tables(database):
+        # The public side of each path is there, so a search that could not read it would fail here.
+        for public in "sh.helm.release.v1.app.v1", "swept.example.com", "invalid YAML", "answered 40":
+            assert public in text
+        # A release is compressed, so one that got out whole would show only by its gzip header.
+        assert leaks(text, MARKER, org.remote.token, packed(b"")[:10]) == []

@@ -166,6 +166,7 @@ def test_the_example_and_upstreams_samples_converge(rig, remote_control_plane):
         org.patch(PluginDefinition, {"status": ready()}, "alerts")
         org.chart("alerts-4.0.3")
         org.definition("example-app")
+        rig.settle()
         assert org.get(HelmRelease, "alerts-plugin")["spec"]["values"]["image"] == {"tag": "foobar"}
         expected = {"endpoint": "https://api.europe.example.com", "username": "service-production-user"}
         assert org.values("example-plugin") == expected
