@@ -17,7 +17,7 @@ from decklog.data.records import HistoryEntry
 from decklog.store import gaps, positions
 from decklog.store.database import Database, Transaction
 from decklog.store.ingest_events import EventWriter
-from decklog.store.ingest_history import write_history
+from decklog.store.ingest_history import last_pass_at, write_history
 from decklog.store.positions import Stream
 from decklog.store.schema import feeds
 
@@ -55,6 +55,9 @@ def skip(database: Database, stream: Stream, expected: Position, to: Position, r
 
 
 def _mark_loss(tx: Transaction, stream: Stream, since: float | None, reason: str) -> None:
+    if stream is Stream.HISTORY and since is not None:
+        # A recorder that was behind has lost passes from long before it last stored one.
+        since = min(since, last_pass_at(tx) or since)
     gaps.mark(tx, stream, since, time.time(), reason)
     if stream is Stream.EVENTS:
         # A listing that lacks a page would look like deletions.

@@ -67,6 +67,13 @@ def write_history(tx: Transaction, entries: Sequence[HistoryEntry]) -> None:
     quota_sync.apply(tx, counted)
 
 
+def last_pass_at(tx: Transaction) -> float | None:
+    """When the latest stored pass started. Of a counted one, only the minute is known."""
+    started = tx.scalar(sa.select(sa.func.max(reconciles.c.started)).filter_by(cluster=tx.cluster))
+    minute = tx.scalar(sa.select(sa.func.max(schema.activity.c.minute)).filter_by(cluster=tx.cluster))
+    return None if started is None else float(max(started, (minute or 0) * 60))
+
+
 def _new_records(tx: Transaction, entries: Sequence[HistoryEntry]) -> list[Record]:
     """The records that are not stored yet, with stand-ins for passes that have only intents."""
     records: dict[str, Record] = {}

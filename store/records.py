@@ -133,11 +133,15 @@ def load(tx: Transaction, prefix: str) -> Record:
 def stream(database: Database, wanted: HistoryFilter) -> Iterator[Record]:
     """Every matching record with its content, oldest first, in flat memory.
 
-    No transaction stays open while the caller works.
+    `since` also takes an earlier record that stands for counted passes of that period: those are the
+    converged objects, which changed code must leave alone. No transaction stays open while the caller works.
     """
     members = _MemberCache(database)
     with database.read() as tx:
-        where = [*history.conditions(tx, wanted), reconciles.c.serial + 0 <= history.last_serial(tx)]
+        where = history.conditions(tx, msgspec.structs.replace(wanted, since=None))
+        where.append(reconciles.c.serial + 0 <= history.last_serial(tx))
+    if wanted.since is not None:
+        where.append(sa.func.coalesce(reconciles.c.repeated_at, reconciles.c.started) >= wanted.since)
     cursor: str | None = ""
     while cursor is not None:
         with database.read() as tx:

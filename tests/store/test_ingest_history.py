@@ -3,11 +3,13 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from decklog.data.events import Position
 from decklog.data.objects import digest
 from decklog.data.records import Failure, Intent, Op, Outcome, Read, pack_digests
-from decklog.store import gaps, history, records
+from decklog.store import gaps, history, ingest, records
 from decklog.store.errors import Ambiguous, NotRecorded
 from decklog.store.history import HistoryFilter
+from decklog.store.positions import Stream
 from tests.store.builders import CONFIG_MAP, T0, WIDGET, item, record, write
 
 
@@ -48,6 +50,21 @@ def test_unchanged_idle_passes_are_counted_once_each(database, feed):
         (0, None),
         (0, None),
     ]
+
+
+def test_replay_of_a_period_includes_passes_counted_on_an_earlier_row(database, feed):
+    a, b = item("a"), item("b")
+    feed.history(quiet := record(a, at=T0), record(b, at=T0), record(a, at=T0 + 100))
+    assert [found.id for found in records.stream(database, HistoryFilter(since=T0 + 50))] == [quiet.id]
+
+
+def test_gap_starts_at_the_last_stored_pass_however_late_that_was_stored(database, feed):
+    a = item("a")
+    feed.history(record(a, at=T0), record(a, at=T0 + 600))
+    ingest.skip(database, Stream.HISTORY, feed.position(Stream.HISTORY), Position("second"), "wiped")
+    with database.read() as tx:
+        assert [gap.reason for gap in gaps.between(tx, T0 + 601, T0 + 602)] == ["wiped"]
+        assert not gaps.between(tx, T0, T0 + 500)
 
 
 def test_failures_are_never_folded(database, feed):
