@@ -109,7 +109,8 @@ def _oldest(tx: Transaction) -> float | None:
 
 def _size_cutoff(tx: Transaction, limit: int) -> float | None:
     # Measuring the whole database is free, and it usually settles the matter.
-    if size_on_disk(tx) <= limit:
+    free = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+    if size_on_disk(tx) - (tx.scalar(sa.text(free)) if tx.is_sqlite else 0) <= limit:
         return None
     if (used := size(tx)) <= limit:
         return None
