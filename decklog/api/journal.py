@@ -1,5 +1,6 @@
 """Writes down each exchange between a pass and its back end. Replay needs nothing else."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Sequence
 from typing import Any
@@ -42,10 +43,21 @@ class Journal:
         self.objects: dict[str, bytes] = {}
         """Content that did not come from the cache."""
         self.cached: dict[str, bytes] = {}
-        self.closed = False
+        self._closed = False
+        self._writers: set[asyncio.Task[Any] | None] = set()
         self._gets: dict[tuple[Kind, Key], Item | None] = {}
         self._lists: dict[Kind, dict[Selection, Sequence[Item]]] = {}
         self._finished = 0
+
+    def close(self) -> None:
+        """End the pass's writes, as a task group would.
+
+        When one branch of `asyncio.gather` fails, the others run on. Their writes could otherwise go out
+        during the key's next pass, or after the key has moved to another worker.
+        """
+        self._closed = True
+        for task in filter(None, self._writers):
+            task.cancel()
 
     def keep(self, content: bytes) -> str:
         name = digest(content)
@@ -114,7 +126,7 @@ class Journal:
                 self._lists.pop(target.kind, None)
 
     def _begin(self, verb: Verb, ref: Ref, subresource: str, body: bytes, before: Item | None) -> Write:
-        if self.closed:
+        if self._closed:
             raise Interrupted("the pass has ended: await every task that a reconciler starts")
         version = ""
         if before is not None:
@@ -138,10 +150,13 @@ class Journal:
 
     async def _write(self, write: Write, answer: Awaitable[bytes]) -> bytes:
         replace = msgspec.structs.replace
+        self._writers.add(task := asyncio.current_task())
         try:
             result = await answer
         except (ApiError, EffectError) as error:
             self.writes[write.sequence] = replace(write, failure=Failure.of(error), order=self._next())
             raise
+        finally:
+            self._writers.discard(task)
         self.writes[write.sequence] = replace(write, after=self.keep(result), order=self._next())
         return result

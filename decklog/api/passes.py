@@ -87,7 +87,7 @@ class Pass:
             outcome, failure = self._judge(error, deadline.expired())
         finally:
             self._deadline = None
-            journal.closed = True
+            journal.close()
         has_settings = not isinstance(context.settings, NoSettings)
         return Record(
             id=context.id,
