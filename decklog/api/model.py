@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 import msgspec
 
 from decklog.api.secret import SecretValue
+from decklog.data.nesting import CUT, DEPTH_LIMIT
 from decklog.data.objects import Item, Key, Kind
 from decklog.errors import DecklogError, InvalidObject
 
@@ -180,6 +181,8 @@ def from_json(model: type[T], body: bytes) -> T:
 
 
 def decode(model: type[R], item: Item) -> R:
+    if CUT in item.body:
+        raise InvalidObject(f"{kind_of(model).kind} {item.key} is nested over {DEPTH_LIMIT} deep: flatten it")
     try:
         return from_json(model, item.body)
     except msgspec.ValidationError as error:
