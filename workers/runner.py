@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
+import traceback
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -192,6 +193,14 @@ class Runner:
                 record, rest = await self._run_pass(turn, triggers)
         except ApiError as error:
             log.warning("cannot check the key's last writes: %s", error, extra=self._about(turn))
+        except Exception as error:
+            # Without its message, which nothing has masked.
+            place = "".join(traceback.format_tb(error.__traceback__))
+            log.error("the pass left no record: %s\n%s", type(error).__name__, place, extra=self._about(turn))
+        finally:  # Also when a reconciler has cancelled its own task.
+            self._finish(turn, triggers, record, rest)
+
+    def _finish(self, turn: _Turn, triggers: list[Trigger], record: Record | None, rest: float) -> None:
         del self.turns[turn.key]
         self.queue.done(
             turn.key,
