@@ -29,14 +29,14 @@ def mark(tx: Transaction, stream: Stream, since: float | None, until: float, rea
     tx.connection.execute(gaps.insert().values(**row, reason=storable(reason)))
 
 
-def open_in_feed(tx: Transaction, feed: int, reason: str) -> None:
-    """Note that a feed's view is in doubt, from when it was last heard of until its next listing."""
+def open_in_feed(tx: Transaction, feed: int, reason: str, since: float | None = None) -> None:
+    """Note that a feed's view is in doubt, from `since` or its last batch until its next listing."""
     state = tx.first(feeds.select().filter_by(id=feed))
     if state.seen_at is None or tx.first(gaps.select().filter_by(cluster=tx.cluster, feed=feed, until=None)):
         return
     row = {"cluster": tx.cluster, "stream": Stream.EVENTS.value, "feed": feed, "reason": storable(reason)}
     tx.connection.execute(
-        gaps.insert().values(**row, since=state.seen_at, since_position=state.seen_position)
+        gaps.insert().values(**row, since=since or state.seen_at, since_position=state.seen_position)
     )
 
 

@@ -83,7 +83,9 @@ class EventWriter:
         self._tx.connection.execute(listing_pages.delete().filter_by(feed=feed))
         self._update(feed, listing=position, names=" ".join(batch.names) or feeds.c.names)
         if batch.gap:
-            gaps.open_in_feed(self._tx, feed, batch.detail or "the kind was not being watched")
+            gaps.open_in_feed(
+                self._tx, feed, batch.detail or "the kind was not being watched", batch.missed_since
+            )
 
     def _page(self, feed: int, position: int, batch: Batch) -> None:
         entries = [msgspec.structs.replace(change.item, body=b"") for change in batch.changes]

@@ -72,6 +72,7 @@ class FeedWatcher:
         )
         self._broken = "the watcher was restarted" if resume else ""
         self._caught_up = 0.0  # Until then, a resumed watch may still be replaying what it missed.
+        self._resumed_from = resume.time if resume else None
         self._asked = asyncio.Event()
         self._kube = kube
         self._publisher = publisher
@@ -148,14 +149,17 @@ class FeedWatcher:
             except NotFound:
                 if self._state == ():
                     return False
+        missed_since = self._resumed_from if time.monotonic() < self._caught_up else None
+        if missed_since is not None:
+            self._broken = self._broken or "the watcher was restarted"
         reason = self._broken or ("a worker asked" if self._asked.is_set() else "routine")
         names = await self._names()
         # BEGIN is stored before the list is asked for, so the listing is newer than anything before it.
         self.listing = await self._publish(
-            BatchType.BEGIN, detail=reason, gap=bool(self._broken), names=names
+            BatchType.BEGIN, detail=reason, gap=bool(self._broken), missed_since=missed_since, names=names
         )
         self._asked.clear()
-        self._state, self._broken = None, ""
+        self._state, self._broken, self._caught_up = None, "", 0.0
         self._listings.inc()
         try:
             page = await self._page("")
@@ -201,8 +205,6 @@ class FeedWatcher:
         if error is not None:
             raise error
         self._version = ""
-        if time.monotonic() < self._caught_up:
-            self._broken, self._caught_up = "the watcher was restarted", 0.0
 
     async def _watch_on(self) -> None:
         seconds = self._timing.watch_seconds

@@ -72,5 +72,7 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
     """On a BEGIN, why the feed is listed; on UNAVAILABLE, why it cannot be."""
     gap: bool = False
     """On a BEGIN: the feed was not being watched up to here, so events may have been missed."""
+    missed_since: float | None = None
+    """With `gap`: the batches since this time were still catching up, so the gap reaches back to it."""
     names: tuple[str, ...] = ()
     """On a BEGIN: the kind's singular and short names."""

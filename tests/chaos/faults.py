@@ -81,7 +81,7 @@ def silenced(*members):
 @contextmanager
 def full(site, stream):
     def limit(choose):
-        # Replicas learn of a new limit one by one. If a message meets it meanwhile, they diverge (2.12.15).
+        # Replicas learn of a new limit one by one. If a message meets it meanwhile, they diverge.
         with silenced(*site.members):
             time.sleep(0.1)
             info = site.jetstream("INFO", stream)

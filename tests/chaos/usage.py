@@ -15,8 +15,8 @@ class Trend:
 
     @property
     def grows(self):
-        """The first third is for warming up."""
-        return self.peaks[2] > self.peaks[1] * _GROWTH + _NOISE[self.unit]
+        """Whether the last third went beyond all that came before."""
+        return self.peaks[2] > max(self.peaks[:2]) * _GROWTH + _NOISE[self.unit]
 
     def __str__(self):
         peaks = ", ".join(f"{round(peak, 1):g}" for peak in self.peaks)

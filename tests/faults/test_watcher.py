@@ -85,6 +85,19 @@ async def test_expired_watch_is_followed_by_a_listing_that_admits_the_gap(scene,
     assert [begin.gap for begin in scene.begins] == [False, True]
 
 
+async def test_gap_reaches_back_when_a_resumed_watch_is_cut_short(scene, api):
+    async with running(scene.read()):
+        async with scene.watching():
+            await scene.shows("old")
+        stopped = scene.batches[-1].time
+        scene.put("missed")
+        async with scene.watching():
+            await scene.shows("old", "missed")
+            await api.cut_watches()
+            await until(lambda: len(scene.begins) == 2)
+    assert (scene.begins[1].gap, scene.begins[1].missed_since) == (True, stopped)
+
+
 async def test_expired_page_token_starts_the_listing_over(scene, api, monkeypatch):
     monkeypatch.setattr(feeds, "_PAGE_SIZE", 1)
     scene.put("second")
