@@ -79,7 +79,7 @@ class Worker:
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Work until `stopping` is set, then hand everything over."""
-        parts = (self.membership, self.follower, self.world.history, self.world.doubts)
+        parts: list[Any] = [self.membership, self.follower, self.world.history, self.world.doubts]
         try:
             await self.world.history.open()
             with watchdog([runner.controller for runner in self.runners]):
