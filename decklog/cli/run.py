@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -25,6 +26,7 @@ from decklog.cli.parts import (
     kind_option,
     shadow_option,
 )
+from decklog.cli.recorder import retention_arguments, retention_options
 from decklog.cli.reload import reload_option
 from decklog.errors import AlreadyReported
 from decklog.sandbox import NatsServer, Process
@@ -47,12 +49,15 @@ _DECKLOG = (sys.executable, "-P", "-m", "decklog")
 @shadow_option
 @kind_option
 @database_option
+@retention_options
 @cluster_options
 def run(
     controllers: Sequence[str],
     shadow: bool,
     kinds: Sequence[str],
     database_url: str,
+    retention_age: timedelta | None,
+    retention_size: int | None,
     kubeconfig: "Kubeconfig",
     nats: "NatsOptions",
     cluster: str,
@@ -69,6 +74,7 @@ def run(
     hosted = hosted_controllers(controllers)
     exclusive = not nats.url
     access = console_access()
+    retention = retention_arguments(retention_age, retention_size)
 
     async def main(service: "Service") -> None:
         async with KubeClient(kubeconfig.load) as kube:
@@ -84,7 +90,7 @@ def run(
             ):
                 service.fallback = console.handle
                 children.enter_context(announced(service.url, access))
-                recorder = Process([*_DECKLOG, "recorder", "--port", "0"], None, env=environment)
+                recorder = Process([*_DECKLOG, "recorder", "--port", "0", *retention], None, env=environment)
                 children.callback(recorder.stop, grace_seconds=_RECORDER_DRAIN_SECONDS)
                 recorder.start()
                 registry = service.registry

@@ -30,7 +30,8 @@ def test_run_reconciles_records_and_replays(tmp_path, control_plane, cluster):
     with Installation(
         tmp_path, control_plane.kubeconfig, env={"DECKLOG_WATCH_NAMESPACE": "run"}
     ) as installation:
-        run = installation.start("run", "--controller", GADGETS, "--kind", "sa").wait_ready()
+        retention = ("--retention-age", "3d", "--retention-size", "off")
+        run = installation.start("run", "--controller", GADGETS, "--kind", "sa", *retention).wait_ready()
         cluster.wait(lambda: values(cluster, "run") == {"one": "1"})
         (first,) = cluster.wait(lambda: installation.json("history", "--outcome", "ok"))
         status = installation.json("status")
@@ -40,6 +41,7 @@ def test_run_reconciles_records_and_replays(tmp_path, control_plane, cluster):
         cluster.wait(lambda: cluster.get(Gadget, "one", "run")["status"]["value"] == "2")
         run.stop(grace_seconds=60)
         assert run.returncode == 0
+        assert "history is kept for 3 days, with no size limit" in (tmp_path / "0-run.log").read_text()
         assert len(installation.json("history", "--with-writes")) == 2
         assert installation.json("events", "serviceaccount/default")
         shown = installation.run("show", first["id"][:8]).stdout
