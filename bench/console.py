@@ -3,7 +3,7 @@
     python -m bench.console --reconciles 1000000 [--database FILE]
 
 History is that of bench/store.py. A second controller adds 2% of failures on 200 keys, some of them hot
-loops, and 200 tenants whose quotas keep changing. A database file that exists is used as it is.
+loops, and 200 tenants whose quotas keep changing. A database file gets only what it lacks.
 Exits 1 if the median of a page is over 300 ms.
 """
 
@@ -20,7 +20,7 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.store import START, WIDGET, fill
+from bench.store import START, WIDGET, fill, stored
 from decklog.cli.console import TOKEN_VARIABLE, new_token
 from decklog.data.events import Position
 from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
@@ -56,8 +56,9 @@ def troubles(count: int) -> Iterator[Record]:
 
 def generate(url: str, count: int) -> None:
     with Database.open(url) as database:
-        fill(database, count)
-        records = troubles(count)
+        if not stored(database):
+            fill(database, count)
+        records = troubles(0 if stored(database, "troubled") else stored(database))
         while some := list(itertools.islice(records, 1000)):
             with database.read() as tx:
                 before = positions.stored(tx, positions.Stream.HISTORY)
@@ -76,9 +77,9 @@ def page_times(base: str, token: str) -> dict[str, dict[str, float]]:
         return round((time.perf_counter() - start) * 1000, 1)
 
     latest = json.loads(get("/api/v1/history?object=widget/busy"))
-    id_, stored = latest["items"][0]["id"], latest["after"]
+    id_, last = latest["items"][0]["id"], latest["after"]
     addresses = [
-        *("/", "/?since=14d", "/history", f"/history?cursor={latest['next']}", f"/tail?after={stored - 100}"),
+        *("/", "/?since=14d", "/history", f"/history?cursor={latest['next']}", f"/tail?after={last - 100}"),
         *("/history?outcome=error,timeout", "/history?hot_loops=true", "/history?controller=troubled"),
         *("/history?object=widgets", "/history?object=widget/busy", "/history?wrote=configmap/busy"),
         *("/history?namespace=bench", "/history?namespace=troubled", "/history?worker=worker-2"),
@@ -102,8 +103,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         path = arguments.database or directory / "history.db"
-        if not path.exists():
-            generate(f"sqlite:///{path}", arguments.reconciles)
+        generate(f"sqlite:///{path}", arguments.reconciles)
         token, port = new_token(), str(free_port())
         base = f"http://127.0.0.1:{port}"
 

@@ -1,10 +1,14 @@
 """Measures the store: ingestion, size, query times and bulk reading.
 
-    python bench/store.py --reconciles 1000000 [--postgres]
+    python -m bench.store --reconciles 1000000 [--database FILE | --postgres]
 
 Each reconcile is small: a new custom object, one ConfigMap apply and one status patch, with their
 intents and three events. One in a hundred is of the same busy object. The bodies have the shape that
-kube-apiserver 1.34 gives them. CPU is this process's, so it leaves out the PostgreSQL server.
+kube-apiserver 1.34 gives them, and the requests are those of bench/widgets.py. CPU is this process's, so
+it leaves out the PostgreSQL server.
+
+bench.replay and bench.console take the same file. One that exists is used as it is, and then ingestion and
+size are not measured.
 """
 
 import argparse
@@ -24,6 +28,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import sqlalchemy as sa
 
 from decklog.bus import Bus, NatsOptions
 from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed, Position
@@ -42,14 +47,26 @@ from decklog.data.records import (
 )
 from decklog.sandbox import NatsServer, PostgresServer
 from decklog.service.health import Health
-from decklog.store import events, history, ingest, objects, positions, records, retention, summary, why
+from decklog.store import (
+    events,
+    history,
+    ingest,
+    objects,
+    positions,
+    records,
+    retention,
+    schema,
+    summary,
+    why,
+)
 from decklog.store.database import Database, Transaction
 from decklog.store.history import HistoryFilter
 from decklog.store.recorder import run_recorder
 
-WIDGET = Kind("shop.example.org", "v1", "Widget", "widgets")
+WIDGET = Kind("bench.decklog.dev", "v1", "Widget", "widgets")
 CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
 PER_TRANSACTION = 1000
+PER_SECOND = 100
 START = time.time() - 86400
 
 encode = msgspec.json.encode
@@ -99,11 +116,12 @@ def reconcile(number: int, at: float) -> tuple[list[Item], list[HistoryEntry]]:
         identity | {"uid": child_uid, "resourceVersion": str(version + 1), "creationTimestamp": stamp} | links
     )
     served["managedFields"] = [managed("decklog-widgets", "v1", stamp, applied, operation="Apply")]
-    wish = {"kind": "ConfigMap", "apiVersion": "v1", "metadata": identity | links, "data": {"value": value}}
-    child = Item.of(encode(wish | {"metadata": served}))
+    asked, data = identity | links | {"resourceVersion": "1"}, {"value": value}
+    wish = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": asked, "data": data}
+    child = Item.of(encode({"kind": "ConfigMap", "apiVersion": "v1", "metadata": served, "data": data}))
 
     primary, target = WIDGET.ref("bench", name), CONFIG_MAP.ref("bench", name)
-    patch = encode({"metadata": {"resourceVersion": str(version)}} | status)
+    patch = encode(status | {"metadata": {"uid": uid, "resourceVersion": str(version)}})
     writes = [
         Write(0, Verb.APPLY, target, "", encode(wish), at + 0.001, "", child.digest, order=1),
         Write(1, Verb.PATCH, primary, "status", patch, at + 0.007, before.digest, after.digest, order=2),
@@ -131,11 +149,13 @@ def batches(versions: list[list[Item]], at: float) -> list[Batch]:
 
 
 def work(count: int) -> Iterator[tuple[list[Batch], list[HistoryEntry]]]:
-    """Groups of fifty reconciles, at a hundred a second."""
+    """Groups of fifty reconciles."""
     for first in range(0, count, 50):
-        made = [reconcile(number, START + number / 100) for number in range(first, min(first + 50, count))]
+        made = [
+            reconcile(number, START + number / PER_SECOND) for number in range(first, min(first + 50, count))
+        ]
         yield (
-            batches([three for three, _ in made], START + (first + 50) / 100),
+            batches([three for three, _ in made], START + (first + 50) / PER_SECOND),
             [e for _, some in made for e in some],
         )
 
@@ -167,6 +187,34 @@ def fill(database: Database, count: int) -> dict[str, float]:
     }
 
 
+def stored(database: Database, controller: str = "widgets") -> int:
+    count = sa.select(sa.func.count()).select_from(schema.reconciles)
+    with database.read() as tx:
+        return int(tx.scalar(count.filter_by(cluster=tx.cluster, controller=controller)))
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--reconciles", type=int, default=100_000, help="For a new database.")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--database", type=Path, help="An SQLite file to keep.")
+    where.add_argument("--postgres", action="store_true", help="Use a temporary PostgreSQL server.")
+    return parser.parse_args()
+
+
+@contextlib.contextmanager
+def workspace(arguments: argparse.Namespace) -> Iterator[tuple[Path, str, str]]:
+    """A temporary folder, the URL of the chosen database, and that of an empty one on the same engine."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if arguments.postgres:
+            with PostgresServer(folder / "postgres") as server:
+                yield folder, server.create_database(), server.create_database()
+        else:
+            path = arguments.database or folder / "history.db"
+            yield folder, f"sqlite:///{path}", f"sqlite:///{folder / 'empty.db'}"
+
+
 def milliseconds(call: Callable[[], object]) -> float:
     took = []
     for _ in range(5):
@@ -194,7 +242,9 @@ def query_times(database: Database, url: str, count: int, scratch: Path) -> dict
         "object_events": lambda tx: events.page(
             tx, events.EventFilter(object=objects.parse(tx, "widget/busy"))
         ),
-        "show": lambda tx: records.load(tx, history.page(tx, HistoryFilter(), limit=1).items[0].id[:12]),
+        "show": lambda tx: records.load(
+            tx, history.page(tx, HistoryFilter(), limit=1, oldest_first=True).items[0].id[:12]
+        ),
         "why": lambda tx: why.explain(tx, objects.find(tx, f"configmap/{name}")),
         "why_busy": lambda tx: why.explain(tx, objects.find(tx, "configmap/busy"), field="data.value"),
         "activity": lambda tx: summary.activity(tx, START, now, minutes=10),
@@ -234,7 +284,7 @@ def sizes(database: Database, count: int) -> dict[str, float]:
 
 def bulk_reading(database: Database) -> dict[str, float]:
     cpu, wall = time.process_time(), time.perf_counter()
-    count = sum(1 for _ in records.stream(database, HistoryFilter()))
+    count = sum(1 for _ in records.stream(database, HistoryFilter(controllers=("widgets",))))
     return {
         "loaded_per_second": count / (time.perf_counter() - wall),
         "loaded_per_cpu_second": count / (time.process_time() - cpu),
@@ -251,11 +301,11 @@ async def recorder_alone(url: str, nats_url: str, count: int) -> dict[str, float
         cpu, wall = time.process_time(), time.perf_counter()
         task = asyncio.create_task(run_recorder(bus, url, retention.Retention(), Health()))
         with Database.open(url, "recorder") as database:
-            stored = None
-            while stored != end and not task.done():
+            reached = None
+            while reached != end and not task.done():
                 await asyncio.sleep(0.05)
                 with database.read() as tx:
-                    stored = positions.stored(tx, positions.Stream.EVENTS)
+                    reached = positions.stored(tx, positions.Stream.EVENTS)
         cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
         task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
@@ -264,21 +314,15 @@ async def recorder_alone(url: str, nats_url: str, count: int) -> dict[str, float
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--reconciles", type=int, default=100_000)
-    parser.add_argument("--postgres", action="store_true")
-    arguments = parser.parse_args()
-    count = arguments.reconciles
-    with contextlib.ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        url = f"sqlite:///{directory / 'history.db'}"
-        if arguments.postgres:
-            url = stack.enter_context(PostgresServer(directory / "postgres")).create_database()
-        database = stack.enter_context(Database.open(url))
-        figures = fill(database, count) | sizes(database, count)
-        figures |= query_times(database, url, count, directory) | bulk_reading(database)
-        nats = stack.enter_context(NatsServer(directory / "nats"))
-        figures |= asyncio.run(recorder_alone(url, nats.url, min(count, 20_000)))
+    arguments = parse_arguments(__doc__)
+    with workspace(arguments) as (folder, url, empty), Database.open(url) as database:
+        figures: dict[str, float] = {}
+        if not stored(database):
+            figures |= fill(database, arguments.reconciles) | sizes(database, arguments.reconciles)
+        count = figures["reconciles"] = stored(database)
+        figures |= query_times(database, url, count, folder) | bulk_reading(database)
+        with NatsServer(folder / "nats") as nats:
+            figures |= asyncio.run(recorder_alone(empty, nats.url, min(count, 20_000)))
     print(json.dumps({name: round(figure, 1) for name, figure in figures.items()}, indent=2))
 
 
