@@ -1,6 +1,7 @@
 """Publishes intents and records to HISTORY, many to a message, and retries until NATS has them."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,15 @@ from decklog.bus.connection import RETRY_SECONDS, persist
 from decklog.data.events import Position
 from decklog.data.records import HistoryEntry, Intent, Record
 
+log = logging.getLogger("decklog.worker")
+
 _encode = msgspec.msgpack.Encoder().encode
 
 BUFFER_BYTES = 16 * 2**20
 """With this much unsent, no new pass starts."""
 
 _MESSAGE_BYTES = 2**20
+_CONTENT_BYTES = 256 * 2**20
 _DELAY_SECONDS = 0.04  # The longest that an entry waits for others to travel with.
 _FEW_WRITES = 4
 _TAIL_SECONDS = 2.0
@@ -35,9 +39,13 @@ class HistoryWriter:
         self._room = asyncio.Event()
         self._intents = 0
         self._writes = 0
+        self._content_limit = _CONTENT_BYTES
 
     async def open(self) -> None:
-        self.tail = (await persist(self._bus.history.state)).tail
+        state = await persist(self._bus.history.state)
+        self.tail = state.tail
+        if state.max_bytes > 0:
+            self._content_limit = min(_CONTENT_BYTES, state.max_bytes // 2)
 
     async def intend(self, intent: Intent) -> None:
         """Returns once JetStream has acknowledged it."""
@@ -47,6 +55,10 @@ class HistoryWriter:
         await stored
 
     def record(self, record: Record) -> None:
+        if sum(map(len, record.objects.values())) > self._content_limit:
+            # It would never fit, and would hold up every write behind it. Replay reports what is missing.
+            log.warning("reconcile %s read too much to keep: it is recorded without its content", record.id)
+            record = msgspec.structs.replace(record, objects={})
         self._submit(record, None)
 
     @contextmanager

@@ -14,6 +14,7 @@ from decklog.bus.membership import Membership
 from decklog.data.events import Feed, Position, feeds_of
 from decklog.data.objects import Item, Kind
 from decklog.data.partitions import partition_bit
+from decklog.errors import DecklogError
 from decklog.kube.client import KubeClient
 from decklog.workers.cache import Cache
 from decklog.workers.doubts import Doubts, earliest, recent_intents
@@ -30,6 +31,7 @@ log = logging.getLogger("decklog.worker")
 DRAIN_SECONDS = 10.0
 """How long a stopping worker lets passes finish. Idle partitions are handed over at once."""
 _FLUSH_SECONDS = 5.0
+_NO_ACCESS = (0, 401)
 _PATIENCE_SECONDS = 10.0  # A start takes a lease period when the streams are new.
 
 
@@ -50,6 +52,7 @@ class Worker:
     ) -> None:
         self._bus = bus
         self._stopping = False
+        self._cut_off = asyncio.Event()
         self._began = self._current_at = time.monotonic()
         self._inherited: list[Position] = []
         self._feeds = {kind: feeds_of(kind, namespaces) for each in hosted for kind in each.controller.cached}
@@ -85,7 +88,7 @@ class Worker:
             with watchdog([runner.controller for runner in self.runners]):
                 async with asyncio.TaskGroup() as group:
                     tasks = [group.create_task(part.run()) for part in (*self.runners, *parts)]
-                    tasks.append(group.create_task(self._review_on()))
+                    tasks += [group.create_task(self._review_on()), group.create_task(self._probe_on())]
                     await stopping.wait()
                     await self._drain()
                     for task in tasks:
@@ -161,6 +164,19 @@ class Worker:
             await asyncio.sleep(0.25)
             self._review()
 
+    async def _probe_on(self) -> None:
+        """After a request gets nowhere, report the API server until it answers again."""
+        while await self._cut_off.wait():
+            self._cut_off.clear()
+            try:
+                await self.world.kube.cluster_uid()
+            except DecklogError as error:
+                self._bus.health.problem("API server", str(error))
+                self._cut_off.set()
+            else:
+                self._bus.health.ok("API server")
+            await asyncio.sleep(1)
+
     def _review(self) -> None:
         """Let each controller run if its view is whole, and say why if it is not."""
         health, now = self._bus.health, time.monotonic()
@@ -203,7 +219,12 @@ class Worker:
         return "", awaited
 
     def _report_to(self, metrics: WorkerMetrics) -> None:
-        self.world.kube.on_answer = lambda method, code: metrics.requests.labels(method, code).inc()
+        def answered(method: str, code: int) -> None:
+            metrics.requests.labels(method, code).inc()
+            if code in _NO_ACCESS:
+                self._cut_off.set()
+
+        self.world.kube.on_answer = answered
         metrics.delay.set_function(lambda: self.follower.delay)
         metrics.stale.set_function(lambda: max(time.monotonic() - self._current_at - 0.25, 0))
         metrics.unsent.set_function(lambda: self.world.history.unsent_bytes)
