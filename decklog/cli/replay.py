@@ -18,6 +18,7 @@ from decklog.api.controller import Controller
 from decklog.cli import audit_options as options
 from decklog.cli import output as out
 from decklog.cli import replay_report as report
+from decklog.cli.audit_text import note_gaps
 from decklog.cli.options import cluster_option, controller_option, database_option
 from decklog.data.records import Record
 from decklog.errors import DecklogError
@@ -53,11 +54,13 @@ def _stored(
     database: Database, ids: Sequence[str], filters: options.Filters, controllers: Iterable[str]
 ) -> Iterable[Record]:
     from decklog.store import records
+    from decklog.store.positions import Stream
 
     with database.read() as tx:
         if ids:
             return [records.load(tx, prefix) for prefix in ids]
         wanted = replace(filters(tx), controllers=tuple(controllers))
+        note_gaps(tx, wanted.since, wanted.until, Stream.HISTORY)
     return records.stream(database, wanted)
 
 

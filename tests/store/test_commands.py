@@ -102,6 +102,11 @@ def test_why_tells_of_a_gap_that_may_hide_a_later_change(run):
     assert not run("why", "cm/blue").stderr
 
 
+def test_selection_for_replay_or_export_tells_of_gaps(run, feed, tmp_path):
+    feed.history(record(item("a"), settings="not hex"))
+    assert "could not be stored" in run("export", "--all", "-f", str(tmp_path / "all.decklog")).stderr
+
+
 def test_events_show_gaps_and_their_times_can_be_pasted(run):
     listed = run("events", "widgets", "--type", "modified")
     assert "410 Gone" in listed.stderr
