@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from decklog.replay.matching import Subject
 from decklog.replay.recorded import CUT_SHORT
 from decklog.sandbox import ControlPlane
 from decklog.testing.cluster import Manifests
-from decklog.testing.scratch import Objects
+from decklog.testing.scratch import Objects, terminating
 
 _ADVICE = {
     "crash": "A pass can end after any write. Decide each write from what exists, not from an earlier one.",
@@ -143,10 +144,22 @@ class _Campaign:
                     yield "crash", partial(self._run_with_crash, step, CrashPoint(key, number))
             for kind in seen.changed:
                 yield "stale", partial(self._run_with_lag, step, step, kind)
-            for first in dict.fromkeys((step - 1, 0)) if step else ():
-                yield "skipped", partial(self._run_blind, first, step)
-            for kind in self._clean[step - 1].changed if step else ():
-                yield "stale", partial(self._run_with_lag, step - 1, step, kind)
+            for first in dict.fromkeys((step - 1, 0)):
+                if self._may_fall_behind(first, step):
+                    yield "skipped", partial(self._run_blind, first, step)
+            if self._may_fall_behind(step - 1, step):
+                for kind in self._clean[step - 1].changed:
+                    yield "stale", partial(self._run_with_lag, step - 1, step, kind)
+
+    def _may_fall_behind(self, first: int, last: int) -> bool:
+        """Whether a right controller could see these steps late and still end as in a clean run.
+
+        It cannot make up for time that has passed, nor put a finalizer on what has come and gone.
+        """
+        if not 0 <= first < last or any(isinstance(s, timedelta) for s in self._steps[first : last + 1]):
+            return False
+        known = self._clean[first - 1].objects if first else {}
+        return all(place in known for place, obj in self._clean[last].objects.items() if terminating(obj))
 
     def _attempt(self, name: str, run: Callable[[], None]) -> None:
         self.report.runs[name] += 1

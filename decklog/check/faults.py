@@ -26,7 +26,7 @@ from decklog.errors import Interrupted
 from decklog.kube.client import NAMESPACE
 from decklog.sandbox import ControlPlane
 from decklog.testing.cluster import WAIT_SECONDS
-from decklog.testing.scratch import Objects, ScratchRig
+from decklog.testing.scratch import Objects, ScratchRig, terminating
 
 # In one step, for one key. A real controller may need several passes, but not this many.
 _WRITING_PASS_LIMIT = 25
@@ -154,7 +154,7 @@ class FaultyRig(ScratchRig):
         """Collect all garbage. Returns whether a finalizer still holds something."""
         while self._collect_garbage(objects := self.objects()):
             pass
-        return any("deletionTimestamp" in obj["metadata"] for obj in objects.values())
+        return any(terminating(obj) for obj in objects.values())
 
     def pass_again(self) -> list[Record]:
         """Run every key once more, as after a change of worker."""
@@ -234,7 +234,7 @@ class FaultyRig(ScratchRig):
         """Delete what has lost its owners or its namespace. Returns whether there was any."""
         uids = {obj["metadata"]["uid"] for obj in objects.values()}
         known = {kind.kind for kind in self._followed}
-        dying = {place for place, obj in objects.items() if "deletionTimestamp" in obj["metadata"]}
+        dying = {place for place, obj in objects.items() if terminating(obj)}
         inhabited = {key.namespace for _, key in objects}
         found = False
         for (kind, key), obj in objects.items():

@@ -16,7 +16,7 @@ from decklog.data.redaction import MASK, map_secret_values
 from decklog.replay.comparison import field_changes, show
 from decklog.store.diff import FieldChange
 from decklog.testing.cluster import Data
-from decklog.testing.scratch import Objects
+from decklog.testing.scratch import Objects, terminating
 
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
@@ -45,7 +45,7 @@ class Baseline:
         expected, found = self._expected, self._comparable(objects)
         yield from (f"{name} is missing" for name in sorted(expected.keys() - found.keys()))
         for name in sorted(found.keys() - expected.keys()):
-            stuck = "deletionTimestamp" in found[name]["metadata"]
+            stuck = terminating(found[name])
             yield f"{name} is {'stuck terminating' if stuck else 'there'}, but not after a clean run"
         for name in sorted(expected.keys() & found.keys()):
             for change in self._changes(expected[name], found[name]):

@@ -16,6 +16,10 @@ from decklog.testing.rig import Rig
 Objects = dict[tuple[Kind, Key], Data]
 
 
+def terminating(obj: Data) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
 class ScratchRig(Rig):
     """It follows the kinds that the controllers cache or write, or that are written through the rig.
 
@@ -31,9 +35,7 @@ class ScratchRig(Rig):
             self._grant_rights()
             served = [one.kind for one in self._discover() if one.preferred and "watch" in one.verbs]
             found = self.call(self._list_all({*served, *self._followed}))
-            self._original = {
-                at: obj for at, obj in found.items() if "deletionTimestamp" not in obj["metadata"]
-            }
+            self._original = {at: obj for at, obj in found.items() if not terminating(obj)}
             self._written.clear()
             self._named.clear()
             self._cleanup.callback(self.reset)
@@ -97,10 +99,10 @@ class ScratchRig(Rig):
         return current == original
 
     def _undo(self, kind: Kind, key: Key, original: Data | None, current: Data | None) -> None:
-        if current is not None and (original is None or "deletionTimestamp" in current["metadata"]):
+        if current is not None and (original is None or terminating(current)):
             if current["metadata"].get("finalizers"):
                 self.patch(kind, key.name, {"metadata": {"finalizers": None}}, key.namespace)
-            if kind == NAMESPACE and "deletionTimestamp" in current["metadata"]:
+            if kind == NAMESPACE and terminating(current):
                 self.finish_namespace(key.name)
             else:
                 self._request("DELETE", path_of(kind, *key), {"gracePeriodSeconds": "0"})
