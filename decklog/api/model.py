@@ -122,6 +122,11 @@ class Resource(Model):
         """Whether its deletion has started."""
         return self.metadata.deletion_timestamp is not None
 
+    @property
+    def controlled_by(self) -> OwnerReference | None:
+        """The owner reference that is marked as its controller, if any."""
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
     def as_owner(self) -> OwnerReference:
         """The reference that makes this object the controller of another."""
         kind = kind_of(type(self))

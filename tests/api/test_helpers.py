@@ -12,7 +12,11 @@ from decklog import (
     InvalidObject,
     LabelRequirement,
     LabelSelector,
+    Metadata,
+    Object,
+    OwnerReference,
     for_each,
+    replace,
 )
 from decklog.api.status import merge_raw_conditions
 
@@ -63,3 +67,10 @@ def test_an_invalid_selector_shows_with_nothing_to_match():
     LabelSelector(match_labels={"a": "b"}).validate()
     with pytest.raises(InvalidObject):
         LabelSelector(match_expressions=[LabelRequirement(key="a", operator="In")]).validate()
+
+
+def test_only_a_controlling_owner_controls():
+    plain = OwnerReference(api_version="v1", kind="Namespace", name="a", uid="1")
+    controlling = replace(plain, name="b", controller=True)
+    assert Object(metadata=Metadata(owner_references=[plain])).controlled_by is None
+    assert Object(metadata=Metadata(owner_references=[plain, controlling])).controlled_by == controlling

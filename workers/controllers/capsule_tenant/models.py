@@ -282,7 +282,6 @@ def tenants_of(obj: Resource) -> list[str]:
 
 def controller_of(obj: Resource) -> str | None:
     """The name of the Tenant that controls an object; empty if something else does, None if nothing."""
-    for reference in obj.metadata.owner_references:
-        if reference.controller:
-            return reference.name if reference.kind == "Tenant" and reference.name in tenants_of(obj) else ""
-    return None
+    if (owner := obj.controlled_by) is None:
+        return None
+    return owner.name if owner.kind == "Tenant" and owner.name in tenants_of(obj) else ""

@@ -121,9 +121,8 @@ def _own_release(report: Report) -> HelmRelease | None:
     """The HelmRelease of the Plugin's name, unless something else controls it."""
     name = report.plugin.metadata.name
     release = report.ctx.get(HelmRelease, name)
-    owners = release.metadata.owner_references if release else []
-    foreign = any(owner.controller and (owner.kind, owner.name) != ("Plugin", name) for owner in owners)
-    return None if foreign else release
+    owner = release.controlled_by if release else None
+    return None if owner and (owner.kind, owner.name) != ("Plugin", name) else release
 
 
 async def _set_suspended(report: Report, release: HelmRelease, suspended: bool) -> None:
