@@ -11,7 +11,9 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -31,7 +33,7 @@ from decklog.store.database import Database
 
 TARGET_MS = 300
 KEYS = 200
-REPEATS = 7
+REPEATS = 5
 
 
 def troubles(count: int) -> Iterator[Record]:
@@ -76,6 +78,16 @@ def page_times(base: str, token: str) -> dict[str, dict[str, float]]:
         get(address)
         return round((time.perf_counter() - start) * 1000, 1)
 
+    def cpu_ms() -> float:
+        found = re.search(rb"^process_cpu_seconds_total (.*)", get("/metrics"), re.MULTILINE)
+        return float(found[1]) * 1000 if found else math.nan
+
+    def measured(address: str) -> dict[str, float]:
+        before = cpu_ms()
+        times = [timed(address) for _ in range(REPEATS)]
+        cpu = round((cpu_ms() - before) / REPEATS, 1)
+        return {"first_ms": times[0], "median_ms": statistics.median(times), "cpu_ms": cpu}
+
     latest = json.loads(get("/api/v1/history?object=widget/busy"))
     id_, last = latest["items"][0]["id"], latest["after"]
     addresses = [
@@ -91,8 +103,7 @@ def page_times(base: str, token: str) -> dict[str, dict[str, float]]:
         *("/history?worker=nobody", "/history?shadow=true", "/history?object=configmaps"),
         "/events?type=deleted",
     ]
-    times = {address: [timed(address) for _ in range(REPEATS)] for address in addresses}
-    return {address: {"first_ms": t[0], "median_ms": statistics.median(t)} for address, t in times.items()}
+    return {address: measured(address) for address in addresses}
 
 
 def main() -> None:
