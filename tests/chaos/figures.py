@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import statistics
 import sys
 import time
@@ -59,7 +60,8 @@ def _takeover_seconds(site, probe, role, how):
     names = [name for name, owner in owners.items() if role == "watcher" or owner == victim.label]
     time.sleep(random.random())  # Anywhere between two beats.
     began = time.time()
-    writes = probe.edit(names, after=getattr(victim, how))
+    writes = probe.edit(names, after=lambda: os.kill(victim.pid, how))
+    victim.wait_exited(timeout_seconds=30)
     site.replace(victim)
     site.heal()
     return max(write.done for write in writes.values()) - began
@@ -68,9 +70,9 @@ def _takeover_seconds(site, probe, role, how):
 def _takeovers(site, repeats):
     probe = _Probe(site, "takeovers", _PROBED_KEYS)
     for role in ("worker", "watcher"):
-        for how in ("kill", "stop"):
+        for how in (signal.SIGKILL, signal.SIGTERM):
             seconds = [_takeover_seconds(site, probe, role, how) for _ in range(repeats)]
-            yield f"{how} a {role}: median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s"
+            yield f"{how.name} to a {role}: median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s"
     probe.editor.clear()
 
 
