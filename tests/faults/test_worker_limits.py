@@ -19,7 +19,7 @@ async def test_worker_that_alone_loses_the_api_server_is_not_ready(
     env = {"DECKLOG_WATCH_NAMESPACE": namespace}
     with Installation(tmp_path, control_plane.kubeconfig, nats_url=nats_server.url, env=env) as installation:
         installation.start("watcher")
-        own = {"KUBECONFIG": str(api.kubeconfig(tmp_path / "kubeconfig", "worker"))}
+        own = {"KUBECONFIG": str(api.kubeconfig(tmp_path / "kubeconfig", {"token": "worker"}))}
         worker = await asyncio.to_thread(
             installation.start, "worker", "-c", "tests/runtime/gadgets.py", env=own
         )
