@@ -157,6 +157,14 @@ class Process:
     def pause(self) -> None:
         """Freeze the child: its connections stay open and nothing answers."""
         self._signal(signal.SIGSTOP, children=True)
+        if sys.platform == "linux":
+            # On a busy machine, its other threads go on answering until one has taken the signal.
+            deadline, stopped = time.monotonic() + 5, os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+            with contextlib.suppress(ChildProcessError):
+                while self.running and time.monotonic() < deadline:
+                    if os.waitid(os.P_PID, self.pid, stopped):
+                        break
+                    time.sleep(0.001)
 
     def resume(self) -> None:
         """Undo `pause`."""
