@@ -51,9 +51,7 @@ class Difference:
         """Who made the changes, as far as `managedFields` tells. It often does not for a removal."""
         entries = _entries(self._after)
         paths = [path for path, _, new in self._found if new is not UNSET]
-        authors = [
-            entry for entry in entries if any(_owns(entry.get("fieldsV1", {}), path) for path in paths)
-        ]
+        authors = [entry for path in paths for entry in _closest_owners(entries, path)]
         if not authors:
             stamps = {(entry.get("manager"), entry.get("time")) for entry in _entries(self._before)}
             authors = [entry for entry in entries if (entry.get("manager"), entry.get("time")) not in stamps]
@@ -118,14 +116,21 @@ def _entries(body: Any) -> list[dict[str, Any]]:
     return metadata.get("managedFields") or [] if isinstance(metadata, dict) else []
 
 
-def _owns(fields: dict[str, Any], path: _Path) -> bool:
+def _closest_owners(entries: list[dict[str, Any]], path: _Path) -> list[dict[str, Any]]:
+    """A manager that has lost all of a map's fields to others keeps an empty set for the map."""
+    depths = [_owned_at(entry.get("fieldsV1", {}), path) for entry in entries]
+    return [entry for entry, depth in zip(entries, depths, strict=True) if depth and depth == max(depths)]
+
+
+def _owned_at(fields: dict[str, Any], path: _Path) -> int:
+    """How many steps of the path lead to what the field set owns; 0 if it owns none of it."""
     node: Any = fields
-    for part in path:
+    for depth, part in enumerate(path, 1):
         if isinstance(part, _Element):
             keyed = ((msgspec.json.decode(key[2:]), inner) for key, inner in node.items() if key[:2] == "k:")
             node = next((inner for key, inner in keyed if key.items() <= part.value.items()), None)
         else:
             node = node.get(f"f:{part}")
         if not node:
-            return node is not None  # An empty set owns the whole value.
-    return True
+            return 0 if node is None else depth  # An empty set owns the whole value.
+    return len(path)
