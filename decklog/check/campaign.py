@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -126,9 +127,10 @@ class _Campaign:
         if self.report.passed:
             pairs = zip(self._clean, second, strict=True)
             self._baselines = [Baseline(one.objects, two.objects, ignore) for one, two in pairs]
-            if unstable := sorted({entry for baseline in self._baselines for entry in baseline.unstable}):
-                fields = "; ".join(f"{path} of {name}" for name, path in unstable)
-                self.report.notes.append(f"not compared, since two clean runs differ in it: {fields}")
+            unstable = sorted({entry for baseline in self._baselines for entry in baseline.unstable})
+            for name, fields in groupby(unstable, key=lambda entry: entry[0]):
+                paths = ", ".join(path for _, path in fields)
+                self.report.notes.append(f"not compared, as two clean runs differ: {paths} of {name}")
             for name, run in self._faults():
                 self._attempt(name, run)
         else:
