@@ -23,6 +23,7 @@ log = logging.getLogger("decklog")
 
 _ANSWER_SECONDS = 60
 _AT_ONCE = 64
+_FORM_BYTES = 32 * 1024  # The only body is the sign-in form: a token and an address.
 _PASSED_ON = ("Authorization", "Content-Type", "Cookie", "Host", "Origin")
 _PER_HOP = ("Connection", "Keep-Alive", "Transfer-Encoding")
 
@@ -50,13 +51,16 @@ class Relay:
                 shutil.rmtree(self._socket.parent, ignore_errors=True)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        # Before taking a place, which a sender that stalls would otherwise keep without any token.
+        body = await request.clone(client_max_size=_FORM_BYTES).read()
         if self._room.locked():
             raise web.HTTPServiceUnavailable(text="the console is busy; try again\n")
         async with self._room:
             response = web.StreamResponse()
             try:
                 await self._start()
-                await self._forward(request, response)
+                async with asyncio.timeout(_ANSWER_SECONDS):  # The visitor may stop reading, too.
+                    await self._forward(request, body, response)
             except (DecklogError, OSError, aiohttp.ClientError) as error:
                 if not response.prepared:
                     log.warning("the console did not answer: %s", str(error) or "timed out")
@@ -64,12 +68,11 @@ class Relay:
                 response.force_close()
             return response
 
-    async def _forward(self, request: web.Request, response: web.StreamResponse) -> None:
+    async def _forward(self, request: web.Request, body: bytes, response: web.StreamResponse) -> None:
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         url = URL(f"http://console{request.rel_url.raw_path_qs}", encoded=True)
-        body = await request.read() or None
         async with self._session.request(
-            request.method, url, headers=headers, data=body, allow_redirects=False
+            request.method, url, headers=headers, data=body or None, allow_redirects=False
         ) as answer:
             response.set_status(answer.status)
             response.headers.extend(pair for pair in answer.headers.items() if pair[0] not in _PER_HOP)
@@ -86,7 +89,6 @@ class Relay:
                 self._socket = Path(tempfile.mkdtemp(prefix="decklog-console-"), "console")
                 self._session = aiohttp.ClientSession(
                     connector=aiohttp.UnixConnector(str(self._socket), force_close=True),
-                    timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS),
                     # A jar would hand one visitor's session to the next.
                     cookie_jar=aiohttp.DummyCookieJar(),
                 )
