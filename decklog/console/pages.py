@@ -3,7 +3,9 @@
 import difflib
 import re
 import shlex
+import time
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -25,6 +27,9 @@ from decklog.store.report import Report
 _YAML_BYTES = 200_000
 _LINES_COMPARED = 2000  # Comparing lines takes quadratic time at worst.
 _LINES_SHOWN = 200
+# For a whole page, since one object can hold a thousand texts that each take a tenth of a second.
+_COMPARING_SECONDS = 2
+_comparing_until: ContextVar[float] = ContextVar("comparing_until")
 # Controls but for tab and newline, and the characters that reorder or hide text.
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
 
@@ -58,11 +63,14 @@ def _yaml(body: msgspec.Raw) -> str:
 
 
 def _line_diff(change: FieldChange) -> list[str]:
-    """A unified diff of text with several lines, such as a file in a ConfigMap. Empty for any other value."""
+    """A unified diff of text with several lines, such as a file in a ConfigMap.
+
+    Empty for any other value, and once the page's time is up. Those are shown as before and after.
+    """
     if not (isinstance(change.before, str) and isinstance(change.after, str)):
         return []
     old, new = change.before.split("\n"), change.after.split("\n")
-    if not 1 < max(len(old), len(new)) <= _LINES_COMPARED:
+    if not 1 < max(len(old), len(new)) <= _LINES_COMPARED or time.thread_time() > _comparing_until.get():
         return []
     lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
     rest = len(lines) - _LINES_SHOWN
@@ -117,4 +125,5 @@ _templates.globals |= {
 
 
 def render(name: str, **context: Any) -> str:
+    _comparing_until.set(time.thread_time() + _COMPARING_SECONDS)
     return _templates.get_template(f"{name}.html").render(context)

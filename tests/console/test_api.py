@@ -12,7 +12,7 @@ from openapi_schema_validator import validate as validate_answer
 from openapi_spec_validator import validate as validate_description
 
 from decklog.bus import NatsOptions
-from decklog.console import views
+from decklog.console import pages, views
 from decklog.console.access import SESSION_SECONDS, Access
 from decklog.console.routes import ROUTES
 from decklog.console.server import Console
@@ -241,6 +241,16 @@ async def test_unusual_passes_and_gaps_are_told(client, feeder, database):
     }.items():
         page = await (await client.get(f"/{address}", headers=BEARER)).text()
         assert [text for text in texts if text not in page] == []
+
+
+@on_sqlite
+async def test_a_page_stops_comparing_lines_when_its_time_is_up(client, feeder, monkeypatch):
+    for n in (1, 2):
+        feeder.change(item("file", kind=CONFIG_MAP, data={"ini": f"a=1\nb={n}\nc=3"}), at=T0 + 90 + n)
+    for seconds, compared in ((60, True), (-1, False)):
+        monkeypatch.setattr(pages, "_COMPARING_SECONDS", seconds, raising=False)
+        page = await (await client.get("/diff?object=cm/file", headers=BEARER)).text()
+        assert (">-b=1</del>" in page, "b=1" in page) == (compared, True)
 
 
 async def test_filters_totals_and_quota_over_time(client):
