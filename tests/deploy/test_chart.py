@@ -76,6 +76,8 @@ def test_rbac_is_that_of_decklog_manifests(render, names, watched):
         ({"controllers": ["mine.py"], "ownRbac": {"watcher": "mine.yaml"}}, "not the output of"),
         ({"controllers": ["kyma-purge"], "image": {}}, "set image.repository"),
         ({"controllers": ["kyma-purge"], "watchNamespace": ["typo"]}, "watchNamespace"),
+        ({"controllers": ["kyma-purge"], "worker": {"shadwo": True}}, "shadwo"),
+        ({"controllers": ["kyma-purge"], "recorder": {"retention": {"days": 90}}}, "days"),
     ],
 )
 def test_mistaken_values_are_refused(helm, values, advice):
@@ -94,6 +96,21 @@ def test_settings_reach_the_worker_as_typed(render):
     env = {variable["name"]: variable.get("value") for variable in container["env"]}
     assert [env[name] for name in settings] == ["10000000", "false", "0", "a: $$(B) #"]
     assert container["image"] == f"decklog:{version('decklog')}"
+
+
+def test_a_part_can_mount_files_of_its_own(render):
+    volume, mount = (
+        {"name": "login", "secret": {"secretName": "login"}},
+        {"name": "login", "mountPath": "/login"},
+    )
+    documents = render(controllers=["kyma-purge"], worker={"volumes": [volume], "volumeMounts": [mount]})
+    pods = {
+        one["metadata"]["name"]: one["spec"]["template"]["spec"]
+        for one in documents
+        if one["kind"] == "Deployment"
+    }
+    assert [name for name, pod in pods.items() if volume in pod["volumes"]] == ["decklog-worker"]
+    assert mount in pods["decklog-worker"]["containers"][0]["volumeMounts"]
 
 
 def test_alerts_are_about_this_release(render):

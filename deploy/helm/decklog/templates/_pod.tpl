@@ -152,11 +152,17 @@ spec:
       {{- end }}
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
+        {{- with $own.volumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         {{- range $name, $_ := $mounts }}
         - {name: {{ $name }}, mountPath: /etc/decklog/{{ $name }}, readOnly: true}
         {{- end }}
   volumes:
     - {name: tmp, emptyDir: {}}
+    {{- with $own.volumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
     {{- range $name, $secret := $mounts }}
     - name: {{ $name }}
       secret:
