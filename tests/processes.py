@@ -25,9 +25,10 @@ class Part(Process):
         command = [*DECKLOG, *arguments, "--port", str(self.port)]
         super().__init__(command, log, env=env, cwd=ROOT, ready=lambda: self.get("/healthz")[0] == 200)
 
-    def get(self, path):
+    def get(self, path, **headers):
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", headers=headers)
         try:
-            with urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
+            with urllib.request.urlopen(request, timeout=10) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:

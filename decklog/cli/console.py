@@ -52,7 +52,7 @@ def console_access() -> Access:
 @contextmanager
 def announced(url: str, access: Access) -> Iterator[None]:
     """Tell where the console is. A generated token is printed, unless that would put it in a log."""
-    from decklog.console.access import is_loopback
+    from decklog.service.hosts import is_loopback
 
     parts, link = urlsplit(url), sign_in_link(url, access.token)
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
@@ -86,8 +86,8 @@ def console(
     DECKLOG_CONSOLE_TOKEN is the token; on loopback, one is generated when it is unset.
     DECKLOG_CONSOLE_HOSTS lists the host names to accept beside localhost.
     """
-    from decklog.console.access import is_loopback
     from decklog.console.server import Console
+    from decklog.service.hosts import is_loopback
     from decklog.service.server import until_stopped
     from decklog.store.database import Database
 

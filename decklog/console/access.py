@@ -5,15 +5,14 @@ A session is an expiry time signed with the token, so replicas share sessions an
 """
 
 import hmac
-import ipaddress
 import re
 import time
 from collections.abc import Iterable
-from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from decklog.errors import DecklogError
+from decklog.service.hosts import host_name, is_expected
 
 SESSION_SECONDS = 12 * 3600
 HEADERS = {
@@ -32,26 +31,6 @@ HEADERS = {
 _TOKEN = re.compile(r"[!-~]{16,1024}")
 
 
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
-def _host_name(text: str) -> str:
-    """Of a Host header, or of a name or URL in the settings. Empty when malformed."""
-    try:
-        return (urlsplit(text if "://" in text else f"//{text}").hostname or "").rstrip(".")
-    except ValueError:
-        return ""
-
-
 def _same(given: str, wanted: str) -> bool:
     return given.isascii() and hmac.compare_digest(given, wanted)
 
@@ -64,12 +43,10 @@ class Access:
                 "make one with `openssl rand -hex 24`"
             )
         self.token = token
-        self._hosts = {"localhost", *map(_host_name, hosts)} - {""}
+        self._hosts = set(map(host_name, hosts)) - {""}
 
     def accepts_host(self, request: web.Request) -> bool:
-        """An address is always accepted, since only a name can be rebound to this server by a stranger."""
-        name = _host_name(request.headers.get("Host", ""))
-        return name in self._hosts or _address(name) is not None
+        return is_expected(request.headers.get("Host", ""), self._hosts)
 
     def is_token(self, given: str) -> bool:
         return _same(given.strip(), self.token)

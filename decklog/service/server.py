@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, 
 
 from decklog.errors import DecklogError
 from decklog.service.health import Health
+from decklog.service.hosts import is_expected, is_loopback
 
 log = logging.getLogger("decklog")
 
@@ -50,7 +51,7 @@ async def _serve(main: Callable[[Service], Awaitable[None]], host: str, port: in
     service = Service(registry=REGISTRY)
     service.health.waiting("process", "starting")
     Gauge("decklog_ready", "1 while /readyz succeeds").set_function(lambda: not service.health.problems)
-    runner = web.AppRunner(_application(service), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(_application(service, is_loopback(host)), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -78,15 +79,22 @@ async def _serve(main: Callable[[Service], Awaitable[None]], host: str, port: in
         await runner.cleanup()
 
 
-def _application(service: Service) -> web.Application:
+def _application(service: Service, private: bool) -> web.Application:
+    def check_host(request: web.Request) -> None:
+        """Labels and problems name objects, which a web page must not be able to read from loopback."""
+        if private and not is_expected(request.headers.get("Host", "")):
+            raise web.HTTPMisdirectedRequest(text="ask for localhost or an address\n")
+
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(_: web.Request) -> web.Response:
+    async def readyz(request: web.Request) -> web.Response:
+        check_host(request)
         problems = service.health.report()
         return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)
 
-    async def metrics(_: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.Response:
+        check_host(request)
         return web.Response(
             body=generate_latest(service.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
         )

@@ -42,6 +42,7 @@ def test_a_given_token_is_never_shown_and_health_stays_open(installation):
     console = installation.start("console", env=env).wait_ready()
     assert status(f"http://127.0.0.1:{console.port}", TOKEN, Host="two.example.org") == 200
     assert [console.get(path)[0] for path in ("/", "/metrics")] == [401, 200]
+    assert [console.get(path, Host="rebound.test")[0] for path in ("/metrics", "/readyz")] == [421, 421]
     assert TOKEN not in console.log.read_text()
 
 

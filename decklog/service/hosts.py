@@ -1,0 +1,31 @@
+"""Host names, and which requests cannot have come from a stranger's web page."""
+
+import ipaddress
+from collections.abc import Container
+from urllib.parse import urlsplit
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def host_name(text: str) -> str:
+    """Of a Host header, or of a name or URL in the settings. Empty when malformed."""
+    try:
+        return (urlsplit(text if "://" in text else f"//{text}").hostname or "").rstrip(".")
+    except ValueError:
+        return ""
+
+
+def is_expected(header: str, names: Container[str] = ()) -> bool:
+    """An address always is, since only a name can be rebound to this server by a stranger."""
+    name = host_name(header)
+    return name == "localhost" or name in names or _address(name) is not None
