@@ -4,7 +4,6 @@ import asyncio
 import threading
 
 from decklog.replay import save
-from decklog.workers.mistakes import watchdog
 from tests.authoring import planted
 from tests.authoring.planted import Note, declared, note
 from tests.processes import Installation
@@ -14,18 +13,20 @@ def warnings(caplog):
     return [record.getMessage() for record in caplog.records if record.name == "decklog.worker"]
 
 
-async def test_blocking_call_is_named_by_file_and_line(caplog):
+def test_blocking_call_is_named_by_file_and_line(open_rig, caplog):
     def slow_library_call():
-        while not warnings(caplog):
-            threading.Event().wait(0.05)
+        for _ in range(200):
+            threading.Event().wait(0 if warnings(caplog) else 0.05)
 
     async def reconcile(note, ctx):
         await asyncio.sleep(0)
         slow_library_call()
 
-    with watchdog([declared(reconcile)]):
-        await reconcile(None, None)
-    (message,) = warnings(caplog)
+    with open_rig(declared(reconcile), replayed=False) as rig:
+        rig.apply(note())
+        rig.settle()
+        rig.delete(Note, "a")
+    message = warnings(caplog)[0]
     first = slow_library_call.__code__.co_firstlineno
     assert message.startswith(tuple(f"{__file__}:{first + n} (in slow_library_call) blocks" for n in (1, 2)))
     assert "ctx.observe" in message
