@@ -72,7 +72,8 @@ def _takeovers(site, repeats):
     for role in ("worker", "watcher"):
         for how in (signal.SIGKILL, signal.SIGTERM):
             seconds = [_takeover_seconds(site, probe, role, how) for _ in range(repeats)]
-            yield f"{how.name} to a {role}: median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s"
+            median = statistics.median(seconds)
+            yield f"{how.name} to a {role}: median {median:.2f} s, longest {max(seconds):.2f} s"
     probe.editor.clear()
 
 
