@@ -37,11 +37,15 @@ def test_name_is_taken_as_people_type_it(tmp_path, typed, name, kind):
 
 def test_project_builds_into_the_wheel_that_its_dockerfile_runs(tmp_path):
     write(folder := tmp_path / "widgets")
+    (folder / "env").mkdir()
+    (folder / "env" / "stray.py").touch()
     (built,) = WheelBuilder(str(folder)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(built) as wheel:
         assert [name for name in wheel.namelist() if name.endswith(".py")] == ["controller.py"]
         assert b"widgets = controller:controller" in wheel.read("widgets-0.1.0.dist-info/entry_points.txt")
-    assert '"--controller", "widgets"' in (folder / "Dockerfile").read_text()
+    dockerfile = (folder / "Dockerfile").read_text()
+    assert '"--controller", "widgets"' in dockerfile
+    assert "/wheels/decklog-*.whl /source" in dockerfile  # By name, pip would ask an index for it.
 
 
 @pytest.mark.parametrize(
