@@ -7,7 +7,7 @@
         await ctx.ensure(ConfigMap(metadata=Metadata(name=widget.metadata.name), data=widget.spec.data))
         await ctx.set_status(widget, observed_generation=widget.metadata.generation)
 
-This module, `decklog.kinds` and `decklog.testing` are the public API.
+This module, `decklog.kinds`, `decklog.testing` and `decklog.check` are the public API.
 """
 
 from msgspec import Meta, field
