@@ -15,11 +15,10 @@ import shutil
 import ssl
 import subprocess
 from pathlib import Path
-from typing import Self
 
 from decklog.errors import DecklogError
 from decklog.sandbox.files import claim, write_private
-from decklog.sandbox.process import LOOPBACK, Process, free_port
+from decklog.sandbox.process import LOOPBACK, Process, Startable, free_port
 from decklog.sandbox.tools import tool
 
 _CONTROLLERS = "clusterrole-aggregation,garbagecollector,namespace,resourcequota,serviceaccount"
@@ -32,7 +31,7 @@ _AUDIT_POLICY = {
 }
 
 
-class ControlPlane:
+class ControlPlane(Startable):
     """An API server with RBAC, reached as an administrator through `kubeconfig` or `token`.
 
     `controller_manager` adds namespace deletion, garbage collection, quota usage, aggregated
@@ -58,13 +57,6 @@ class ControlPlane:
         self.etcd = self._etcd()
         self.apiserver = self._apiserver(audit=audit_log)
         self.controller_manager = self._controller_manager() if controller_manager else None
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Start every part and wait until it is ready. On failure none is left running."""

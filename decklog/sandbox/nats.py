@@ -10,10 +10,10 @@ import secrets
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from decklog.sandbox.files import claim, write_private
-from decklog.sandbox.process import LOOPBACK, Process, free_port
+from decklog.sandbox.process import LOOPBACK, Process, Startable, free_port
 from decklog.sandbox.tools import tool
 
 _USER = "decklog"
@@ -112,7 +112,7 @@ class NatsServer(Process):
             yield lines
 
 
-class NatsCluster:
+class NatsCluster(Startable):
     """Servers that form one JetStream cluster. `url` is their `urls`, joined by commas."""
 
     def __init__(self, directory: Path, *, size: int = 3, config: str = "") -> None:
@@ -131,13 +131,6 @@ class NatsCluster:
         ]
         self.urls = [server.url for server in self.servers]
         self.url = ",".join(self.urls)
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Start every server and wait until JetStream answers through each."""

@@ -12,18 +12,17 @@ import shutil
 import signal
 import tempfile
 from pathlib import Path
-from typing import Self
 
 from decklog.errors import DecklogError
 from decklog.sandbox.files import claim, write_private
-from decklog.sandbox.process import LOOPBACK, Process, free_port
+from decklog.sandbox.process import LOOPBACK, Process, Startable, free_port
 from decklog.sandbox.tools import tool
 
 _USER = "decklog"
 _INITDB_TIMEOUT_SECONDS = 120
 
 
-class PostgresServer:
+class PostgresServer(Startable):
     """A server that hands out empty databases. `fsync=False` trades durability for speed."""
 
     process: Process
@@ -36,13 +35,6 @@ class PostgresServer:
         self._password = secrets.token_hex(16)
         self._user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self._running = contextlib.ExitStack()
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Create the data directory, start the server and wait until it accepts queries."""

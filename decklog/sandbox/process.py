@@ -5,6 +5,7 @@ normal interpreter exit. The child has its own session, so Ctrl-C reaches only t
 can then shut down in order.
 """
 
+import abc
 import atexit
 import contextlib
 import ctypes
@@ -43,7 +44,24 @@ def free_port() -> int:
     raise DecklogError(f"no free port between {_PORTS.start} and {_PORTS.stop}; stop some servers")
 
 
-class Process:
+class Startable(abc.ABC):
+    """Runs for the length of a `with` block."""
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+
+class Process(Startable):
     """A command that can be started, stopped and started again with the same arguments.
 
     `ready` is polled after each start until it returns true; an `OSError` from it means "not yet".
@@ -73,13 +91,6 @@ class Process:
         self._child: subprocess.Popen[bytes] | None = None
         self._exited = threading.Event()
         self._exited.set()
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop()
 
     @property
     def pid(self) -> int:
