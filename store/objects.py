@@ -10,7 +10,7 @@ from decklog.data.objects import Ref
 from decklog.errors import DecklogError
 from decklog.store.database import Transaction, storable
 from decklog.store.errors import Ambiguous, NotRecorded
-from decklog.store.schema import feeds, object_id, objects
+from decklog.store.schema import feeds, objects
 
 REF_COLUMNS = (objects.c.api_group, objects.c.kind, objects.c.namespace, objects.c.name, objects.c.remote)
 """The arguments of `Ref`, in order."""
@@ -114,10 +114,6 @@ def find(tx: Transaction, text: str, namespace: str | None = None) -> Ref:
             f"{wanted.kind} {wanted.name} is in several namespaces ({namespaces}); choose one with -n"
         )
     return found[0]
-
-
-def is_known(tx: Transaction, ref: Ref) -> bool:
-    return tx.first(sa.select(objects.c.id).filter_by(id=object_id(tx.cluster, ref))) is not None
 
 
 def resolve_kind(tx: Transaction, text: str) -> tuple[str, str]:
