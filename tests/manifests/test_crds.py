@@ -146,7 +146,12 @@ def test_kubectl_shows_the_columns(create, control_plane):
         "status": {"conditions": [{"type": "Old", "status": "False"}, {"type": "Ready", "status": "True"}]}
     }
     control_plane.kubectl(
-        "patch", "gadget/one", "--subresource=status", "--type=merge", "-p", json.dumps(status)
+        "patch",
+        "gadgets.manifests.example.com/one",
+        "--subresource=status",
+        "--type=merge",
+        "-p",
+        json.dumps(status),
     )
     header, row = control_plane.kubectl("get", "gadgets.manifests.example.com").splitlines()
     assert header.split() == ["NAME", "REPLICAS", "READY", "AGE"]
