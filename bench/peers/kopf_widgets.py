@@ -24,7 +24,7 @@ async def start(settings: kopf.OperatorSettings, memo: kopf.Memo, **_: Any) -> N
     login = kopf.login_with_kubeconfig(settings=settings)
     memo.session = aiohttp.ClientSession(
         login.server,
-        connector=aiohttp.TCPConnector(ssl=login.as_ssl_context(), limit=32),
+        connector=aiohttp.TCPConnector(ssl=login.as_ssl_context(), limit=64),
         headers={**login.as_http_headers(), "Content-Type": "application/apply-patch+yaml"},
         timeout=aiohttp.ClientTimeout(sock_read=60),  # Waiting for a free connection is no failure.
         raise_for_status=True,

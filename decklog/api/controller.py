@@ -62,7 +62,7 @@ class Controller(Generic[P, S]):
         on: Sequence[str] = (),
         when: Callable[[P, P], bool] | None = None,
         verbs: Sequence[str] = ("patch",),
-        concurrency: int | Callable[[S], int] = 32,
+        concurrency: int | Callable[[S], int] = 64,
         timeout: timedelta = timedelta(minutes=2),
         max_backoff: timedelta = timedelta(minutes=5),
     ) -> None:

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
@@ -28,6 +29,14 @@ _ANSWER_LIMIT = 2**30
 NAMESPACE = Kind("", "v1", "Namespace", "namespaces", namespaced=False)
 
 
+@lru_cache(maxsize=1024)
+def _quoted(part: str) -> str:
+    return quote(part, safe=":")
+
+
+_query = lru_cache(maxsize=256)(urlencode)
+
+
 def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
     parts = ["apis", kind.group, kind.version] if kind.group else ["api", kind.version]
     parts += ["namespaces", namespace] if namespace else []
@@ -35,7 +44,7 @@ def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = 
     if any(part in (".", "..") or "/" in part or "%" in part for part in parts):
         # The server decodes a path before it routes it, so quoting would not keep these as text.
         raise api_error(f"no {kind.kind} can be called {name!r} in {namespace!r}", 404, "NotFound")
-    return "/" + "/".join(quote(part, safe=":") for part in parts)
+    return "/" + "/".join(map(_quoted, parts))
 
 
 class _Status(msgspec.Struct):
@@ -186,7 +195,7 @@ class KubeClient:
         data: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Retries only what the server has said that it did not carry out: 401 and 429."""
-        query = urlencode(list(params))
+        query = _query(tuple(params))
         if time.time() > min(
             self._loaded + _RELOAD_SECONDS, (self._credentials.expires or float("inf")) - 10
         ):

@@ -83,7 +83,7 @@ func must(err error) {
 }
 
 func main() {
-	concurrency := flag.Int("concurrency", 32, "reconciles at a time")
+	concurrency := flag.Int("concurrency", 64, "reconciles at a time")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 
