@@ -31,17 +31,15 @@ from decklog.store.retention import Retention, prune
 
 log = logging.getLogger("decklog.recorder")
 
-LINGER_SECONDS = 0.25
-"""How long entries gather. A transaction costs as much as dozens of them."""
-BUSY_LINGER_SECONDS = 1.0
-"""The same, after a transaction that stored BUSY_MESSAGES or more."""
-BUSY_MESSAGES = 10
+ROUND_SECONDS = 0.4
+"""How often the streams are read and stored. In between, the recorder leaves the CPU to reconciles."""
 RETRY_SECONDS = 1.0
 STANDBY_SECONDS = 2.0
 TRIM_SECONDS = 5.0
 PRUNE_SECONDS = 600.0
 DRAIN_SECONDS = 3.0
 
+_READING_SHARE = 0.1  # Of a round, for both streams to be read before storing starts.
 _BUFFER_BYTES = 8 << 20  # Per stream. Reading pauses there.
 _ENTRY_BYTES = 500  # What an entry weighs beside its content.
 
@@ -80,12 +78,34 @@ def _weight(value: Any) -> int:
     return _ENTRY_BYTES * len(value) + content + sum(len(write.body) for write in intents)
 
 
+class _Rounds:
+    """One clock for reading both streams and storing them, so that the process wakes once for all three."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.arrived = asyncio.Event()
+        self.filled = asyncio.Event()
+
+    async def wait_to_read(self) -> None:
+        await asyncio.sleep(self._until(0))
+
+    async def wait_to_store(self) -> None:
+        """A buffer that fills up ends the wait."""
+        await self.arrived.wait()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._until(_READING_SHARE)):
+                await self.filled.wait()
+        self.arrived.clear()
+        self.filled.clear()
+
+    def _until(self, share: float) -> float:
+        return (share * self.seconds - time.monotonic()) % self.seconds
+
+
 class _Inbox:
     """What has been read from one stream and is not stored yet."""
 
-    def __init__(
-        self, name: Stream, stream: nats.Stream[Any], stored: Position, arrived: asyncio.Event
-    ) -> None:
+    def __init__(self, name: Stream, stream: nats.Stream[Any], stored: Position, rounds: _Rounds) -> None:
         self.name = name
         self.stream = stream
         self.stored = stored
@@ -93,7 +113,7 @@ class _Inbox:
         self.deliveries: deque[Delivery[Any]] = deque()
         self._weights: deque[int] = deque()
         self._weight = 0
-        self._arrived = arrived
+        self._rounds = rounds
         self._room = asyncio.Event()
 
     @property
@@ -102,13 +122,15 @@ class _Inbox:
 
     async def fill(self) -> None:
         after = self.stored if self.stored.epoch else Position((await self.stream.state()).epoch, 0)
-        async with aclosing(self.stream.follow(after)) as deliveries:
+        async with aclosing(self.stream.follow(after, pause=self._rounds.wait_to_read)) as deliveries:
             async for delivery in deliveries:
                 weight = _ENTRY_BYTES + (0 if delivery.value is None else _weight(delivery.value))
                 self.deliveries.append(delivery)
                 self._weights.append(weight)
                 self._weight += weight
-                self._arrived.set()
+                self._rounds.arrived.set()
+                if self.is_full:
+                    self._rounds.filled.set()
                 while self.is_full:
                     self._room.clear()
                     await self._room.wait()
@@ -188,10 +210,10 @@ class _Recorder:
         """Store from the database's position until something fails, or with `drain` until caught up."""
         await self.sql(self.database.prepare)  # It may have been replaced while it was away.
         self._pinned = False
-        arrived = asyncio.Event()
+        rounds = _Rounds(ROUND_SECONDS / 10 if drain else ROUND_SECONDS)
         events_at, history_at = await self._positions()
-        events = _Inbox(Stream.EVENTS, self._bus.events, events_at, arrived)
-        history = _Inbox(Stream.HISTORY, self._bus.history, history_at, arrived)
+        events = _Inbox(Stream.EVENTS, self._bus.events, events_at, rounds)
+        history = _Inbox(Stream.HISTORY, self._bus.history, history_at, rounds)
         ends = []
         for inbox in (events, history):
             self._marks[inbox.name].note(inbox.stored)
@@ -202,18 +224,12 @@ class _Recorder:
             self._health.ok("recorder")
 
         async def store() -> None:
-            linger = LINGER_SECONDS
             while not drain or not all(_reached(inbox.stored, end) for inbox, end in ends):
-                await arrived.wait()
-                if not (events.is_full or (history.is_full and self._ready(history, events.stored))):
-                    await asyncio.sleep(LINGER_SECONDS / 10 if drain else linger)
-                busy = len(events.deliveries) + len(history.deliveries) >= BUSY_MESSAGES
-                linger = BUSY_LINGER_SECONDS if busy else LINGER_SECONDS
-                arrived.clear()
+                await rounds.wait_to_store()
                 await self._store(events, len(events.deliveries))
                 await self._store(history, await self._storable(history, events))
                 if events.deliveries or history.deliveries:
-                    arrived.set()
+                    rounds.arrived.set()
 
         chores = [] if drain else [self._trim(events, history), self._prune(history)]
         await _until_one_ends(store(), events.fill(), history.fill(), *chores)

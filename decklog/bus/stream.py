@@ -8,7 +8,7 @@ that names their sequences, so a reader's position never falls inside a value.
 import asyncio
 import base64
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,6 +31,7 @@ from decklog.data.events import Position
 from decklog.service.health import Health
 
 T = TypeVar("T")
+Pause = Callable[[], Awaitable[None]]
 
 _PLAIN, _COMPRESSED, _PART, _HEAD = b"0", b"1", b"2", b"3"  # The first byte of each message.
 _COMPRESS_FROM = 4096
@@ -172,15 +173,20 @@ class Stream(Generic[T]):
         if through > 0:
             await self._api(f"STREAM.PURGE.{self.name}", {"seq": through + 1})
 
-    async def follow(self, after: Position | None = None) -> AsyncGenerator[Delivery[T], None]:
+    async def follow(
+        self, after: Position | None = None, *, pause: Pause | None = None
+    ) -> AsyncGenerator[Delivery[T], None]:
         """Everything after a position (or from the oldest message), then whatever arrives.
 
         It outlasts outages, and never ends. Close it with `contextlib.aclosing`.
+
+        With `pause`, it reads in rounds: all that the stream holds, then nothing until `pause()` returns,
+        which should be within a few seconds. The server sends nothing meanwhile, so the process can sleep.
         """
         subject = f"stream {self.name}"
         while True:
             try:
-                async with aclosing(self._consume(after)) as deliveries:
+                async with aclosing(self._consume(after, pause)) as deliveries:
                     async for delivery in deliveries:
                         self._health.ok(subject)
                         if delivery is not None:
@@ -190,7 +196,9 @@ class Stream(Generic[T]):
                 self._health.problem(subject, str(error))
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _consume(self, after: Position | None) -> AsyncGenerator[Delivery[T] | None, None]:
+    async def _consume(
+        self, after: Position | None, pause: Pause | None
+    ) -> AsyncGenerator[Delivery[T] | None, None]:
         """Follow through one consumer until it fails. None is a sign of life."""
         state = await self.state()
         start = Position(state.epoch, state.first - 1)
@@ -212,14 +220,12 @@ class Stream(Generic[T]):
         if (await self.state()).epoch != state.epoch:
             return
         expected, delivered = after.sequence + 1, 0
-        async with aclosing(self._pull(created["name"])) as messages:
+        async with aclosing(self._pull(created["name"], pause)) as messages:
             async for message in messages:
                 if message is None:
                     yield None
                     continue
-                # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]
-                tokens = message.reply.split(".")
-                sequence, count, stored, pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+                sequence, count, stored, pending = _metadata(message)
                 if count != (delivered := delivered + 1):
                     return  # Lost on the way, not from the stream: a new consumer will bring it.
                 gap = "" if sequence == expected else "messages were removed before they were read"
@@ -234,20 +240,22 @@ class Stream(Generic[T]):
                         delivery.gap = f"message {sequence} cannot be read: {error}"
                 yield delivery
 
-    async def _pull(self, consumer: str) -> AsyncGenerator[Msg | None, None]:
+    async def _pull(self, consumer: str, pause: Pause | None) -> AsyncGenerator[Msg | None, None]:
         client = await self._connection.client()
         inbox = client.new_inbox()
         arrived: asyncio.Queue[Msg] = asyncio.Queue()
         with keeping_cancellation():
             subscription = await client.subscribe(inbox, cb=arrived.put)
-        ask = msgspec.json.encode({"batch": _PULL, "expires": int(_PULL_SECONDS * _NANOSECONDS)})
+        left = 0  # Of this round, whose first message tells how many follow.
         try:
             while True:
+                batch = _PULL if pause is None else min(left or 1, _PULL)
+                ask = msgspec.json.encode({"batch": batch, "expires": int(_PULL_SECONDS * _NANOSECONDS)})
                 with keeping_cancellation():
                     await client.publish(
                         f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer}", ask, reply=inbox
                     )
-                for _ in range(_PULL):
+                for _ in range(batch):
                     if arrived.empty():
                         try:
                             async with asyncio.timeout(_PULL_SECONDS + 1.5):
@@ -258,12 +266,18 @@ class Stream(Generic[T]):
                         await asyncio.sleep(0)  # A backlog must not starve lease renewals.
                         message = arrived.get_nowait()
                     if message.reply:
+                        if pause is not None:
+                            left = left - 1 if left else _metadata(message)[3]
                         yield message
                     elif (message.headers or {}).get("Status") == "408":
+                        left = 0
                         yield None
                         break
                     else:
                         raise BusError(f"the consumer of {self.name} was lost")
+                else:
+                    if pause is not None and not left:
+                        await pause()
         finally:
             with keeping_cancellation(), suppress(nats.errors.Error, OSError):
                 await subscription.unsubscribe()
@@ -346,6 +360,13 @@ class Stream(Generic[T]):
 
 class _Unreadable(Exception):
     pass
+
+
+def _metadata(message: Msg) -> list[int]:
+    """Its sequence, its number among the consumer's deliveries, its time, and how many follow it."""
+    # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]
+    tokens = message.reply.split(".")
+    return list(map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11]))
 
 
 def _gap(position: Position, state: StreamState) -> str:

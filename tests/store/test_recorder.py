@@ -22,7 +22,7 @@ FOREVER = Retention(age=None, size_bytes=None)
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    for name in ("LINGER_SECONDS", "RETRY_SECONDS", "TRIM_SECONDS", "STANDBY_SECONDS", "PRUNE_SECONDS"):
+    for name in ("ROUND_SECONDS", "RETRY_SECONDS", "TRIM_SECONDS", "STANDBY_SECONDS", "PRUNE_SECONDS"):
         monkeypatch.setattr(recorder, name, 0.05)
     monkeypatch.setattr(recorder, "DRAIN_SECONDS", 30)
 
