@@ -4,10 +4,17 @@ import click
 
 from bench.harness.comparison import compare
 from bench.harness.programs import OUT
-from bench.workloads import capsule, latency, restart, scaling, widgets
+from bench.workloads import capsule, controllers, latency, restart, scaling, widgets
 from decklog.errors import DecklogError
 
-WORKLOADS = [widgets.WORKLOAD, latency.WORKLOAD, capsule.WORKLOAD, restart.WORKLOAD, *scaling.WORKLOADS]
+WORKLOADS = [
+    widgets.WORKLOAD,
+    latency.WORKLOAD,
+    capsule.WORKLOAD,
+    restart.WORKLOAD,
+    *scaling.WORKLOADS,
+    *controllers.WORKLOADS,
+]
 
 
 def _names(_context: click.Context, _option: click.Parameter, text: str) -> set[str]:
