@@ -1,6 +1,7 @@
 """Requests to an API server. Every failure is an ApiError."""
 
 import asyncio
+import logging
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
@@ -17,6 +18,8 @@ from yarl import URL
 from decklog.data.objects import Item, Kind
 from decklog.errors import ApiError, DecklogError, Interrupted, Unreachable, api_error
 from decklog.kube.credentials import Credentials
+
+log = logging.getLogger("decklog")
 
 JSON = "application/json"
 RBAC_ADVICE = ": grant the RBAC that `decklog manifests` prints"
@@ -237,7 +240,11 @@ class KubeClient:
         async with self._loading:
             if time.time() > self._loaded + _RELOAD_PAUSE_SECONDS:
                 try:
-                    self._credentials = await asyncio.to_thread(self._load)
+                    loaded = await asyncio.to_thread(self._load)
+                    if loaded.server == self._credentials.server:
+                        self._credentials = loaded
+                    else:  # As after `kubectl config use-context`.
+                        log.warning("the kubeconfig names another server now: staying with %s", self.server)
                 except DecklogError as error:
                     raise ApiError(str(error), 401, "Unauthorized") from None
                 finally:
