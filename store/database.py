@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,8 @@ from decklog.store.errors import DatabaseUnavailable, QueryTimeout
 
 _LOCK_WAIT_SECONDS = 30
 _SCHEMA_LOCK = 0x6465636B6C6F67  # Any number that all processes agree on.
+_LOCK_CLUSTER = sa.select(schema.clusters.c.name).filter_by(name=sa.bindparam("name")).with_for_update()
+_ADD_CLUSTER = sa.text("INSERT INTO clusters (name) VALUES (:name) ON CONFLICT DO NOTHING")
 _SQLITE_PARAMETERS = 10_000
 _QUERY_CANCELED = "57014"
 _EXAMPLES = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
@@ -60,13 +62,14 @@ class Transaction:
 
     def among(self, statement: Any, column: sa.ColumnElement[Any], values: Collection[Any]) -> list[Any]:
         """Run a select, update or delete where the column has one of any number of values."""
-        listed = list(values)
+        if not (listed := list(values)):
+            return []
         if self.is_sqlite:
             condition = column.in_(sa.bindparam("among", expanding=True))
             step = _SQLITE_PARAMETERS
         else:
             condition = column == sa.any_(sa.bindparam("among", type_=sa.ARRAY(column.type)))  # type: ignore[assignment]
-            step = max(len(listed), 1)
+            step = len(listed)
         found: list[Any] = []
         for start in range(0, len(listed), step):
             result = self.connection.execute(
@@ -76,19 +79,33 @@ class Transaction:
                 found += result.all()
         return found
 
+    def append_new(self, table: sa.Table, rows: Mapping[Any, tuple[Any, ...]]) -> None:
+        """Insert those of the rows, given by primary key, that the table lacks."""
+        if self.is_sqlite:
+            self._insert_many(table, list(rows.values()), "ON CONFLICT DO NOTHING")
+        else:  # COPY has no such clause.
+            (key,) = table.primary_key
+            known = {found for (found,) in self.among(sa.select(key), key, rows)}
+            self.append(table, [row for each, row in rows.items() if each not in known])
+
     def append(self, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
         """Insert many rows, each with the table's columns in order, less a generated key.
 
         This goes straight to the driver, which takes a third of the CPU.
         """
-        if not rows:
-            return
-        columns = [column for column in table.columns if column is not table.autoincrement_column]
-        target = "{} ({})".format(table.name, ", ".join(f'"{column.name}"' for column in columns))
         if self.is_sqlite:
+            self._insert_many(table, list(rows))
+        elif rows:
+            self._copy(table, rows)
+
+    def _insert_many(self, table: sa.Table, rows: list[tuple[Any, ...]], clause: str = "") -> None:
+        if rows:
+            target, columns = _target(table)
             marks = ", ".join("?" * len(columns))
-            self.connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", list(rows))
-            return
+            self.connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks}) {clause}", rows)
+
+    def _copy(self, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        target, columns = _target(table)
         dialect = self.connection.dialect
         driver: Any = self.connection.connection.driver_connection
         statement = f"COPY {target} FROM STDIN (FORMAT BINARY)"
@@ -99,6 +116,11 @@ class Transaction:
                     copy.write_row(row)
         except dialect.loaded_dbapi.Error as error:
             raise exc.DBAPIError.instance(statement, None, error, dialect.loaded_dbapi.Error) from error
+
+
+def _target(table: sa.Table) -> tuple[str, list[sa.Column[Any]]]:
+    columns = [column for column in table.columns if column is not table.autoincrement_column]
+    return "{} ({})".format(table.name, ", ".join(f'"{column.name}"' for column in columns)), columns
 
 
 class Database:
@@ -169,11 +191,10 @@ class Database:
     def write(self) -> Iterator[Transaction]:
         """A transaction that excludes every other writer of this cluster."""
         with self._begin(write=True) as connection:
-            lock = sa.select(schema.clusters.c.name).filter_by(name=self.cluster).with_for_update()
-            if connection.scalar(lock) is None:
-                add = sa.text("INSERT INTO clusters (name) VALUES (:name) ON CONFLICT DO NOTHING")
-                connection.execute(add, {"name": self.cluster})
-                connection.execute(lock)
+            cluster = {"name": self.cluster}
+            if connection.scalar(_LOCK_CLUSTER, cluster) is None:
+                connection.execute(_ADD_CLUSTER, cluster)
+                connection.execute(_LOCK_CLUSTER, cluster)
             yield Transaction(connection, self.cluster)
 
     def pin(self, uid: str) -> None:

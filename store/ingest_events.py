@@ -18,6 +18,9 @@ from decklog.store.schema import events, feeds, listing_pages, object_id
 from decklog.store.versions import view
 
 decode_page = msgspec.msgpack.Decoder(list[Item]).decode
+_FEED_KEY = ("cluster", "api_group", "version", "kind", "plural", "namespace")
+_FIND_FEED = sa.select(feeds.c.id).filter_by(**{name: sa.bindparam(name) for name in _FEED_KEY})
+_UPDATE_FEED = feeds.update().where(feeds.c.id == sa.bindparam("feed"))
 
 
 class EventWriter:
@@ -58,9 +61,9 @@ class EventWriter:
     def _feed_id(self, feed: Feed) -> int:
         if (found := self._feeds.get(feed)) is None:
             kind = feed.kind
-            key = {"cluster": self._tx.cluster, "api_group": kind.group, "version": kind.version}
-            key |= {"kind": kind.kind, "plural": kind.plural, "namespace": feed.namespace}
-            found = self._tx.scalar(sa.select(feeds.c.id).filter_by(**key))
+            values = (self._tx.cluster, kind.group, kind.version, kind.kind, kind.plural, feed.namespace)
+            key = dict(zip(_FEED_KEY, values, strict=True))
+            found = self._tx.connection.scalar(_FIND_FEED, key)
             if found is None:
                 add = feeds.insert().values(**key, namespaced=kind.namespaced, names="")
                 found = self._tx.scalar(add.returning(feeds.c.id))
@@ -122,7 +125,7 @@ class EventWriter:
         gaps.close_in_feed(tx, feed, position, batch.time)
 
     def _update(self, feed: int, **values: object) -> None:
-        self._tx.connection.execute(feeds.update().filter_by(id=feed).values(values))
+        self._tx.connection.execute(_UPDATE_FEED.values(values), {"feed": feed})
 
     def _flush(self) -> None:
         contents.store(self._tx, self._bodies)
@@ -131,8 +134,8 @@ class EventWriter:
         if self._deleted:
             quota_sync.end_deleted(self._tx, self._deleted)
             self._deleted = set()
-        for feed, (position, at) in self._seen.items():
-            self._update(feed, seen_position=position, seen_at=at)
+        if seen := [{"feed": f, "seen_position": p, "seen_at": at} for f, (p, at) in self._seen.items()]:
+            self._tx.connection.execute(_UPDATE_FEED, seen)
         self._bodies, self._refs, self._rows, self._seen = {}, {}, [], {}
 
 

@@ -205,9 +205,11 @@ def _insert(tx: Transaction, passes: list[_Pass]) -> None:
     tx.append(reconciles, rows)
 
     write_rows = []
-    serials = sa.select(reconciles.c.id, reconciles.c.serial).where(tx.owns(reconciles))
-    for id_, serial in tx.among(serials, reconciles.c.id, writers):
-        record = writers[id_]
+    # The cluster's lock is held, so its newest rows are these.
+    newest = sa.select(reconciles.c.id, reconciles.c.serial).where(tx.owns(reconciles))
+    serials = dict(tx.rows(newest.order_by(reconciles.c.serial.desc()).limit(len(rows))) if writers else ())
+    for id_, record in writers.items():
+        serial = serials[id_]
         for write in record.writes:
             refs[target := object_id(tx.cluster, write.ref)] = write.ref
             how = (

@@ -1,5 +1,6 @@
 """The names of the objects that history mentions, and finding them as people type them."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from decklog.data.objects import Ref
 from decklog.errors import DecklogError
 from decklog.store.database import Transaction, storable
 from decklog.store.errors import Ambiguous, NotRecorded
-from decklog.store.schema import feeds, objects
+from decklog.store.schema import RECENT_OBJECTS, feeds, objects
 
 REF_COLUMNS = (objects.c.api_group, objects.c.kind, objects.c.namespace, objects.c.name, objects.c.remote)
 """The arguments of `Ref`, in order."""
@@ -37,13 +38,12 @@ class ObjectFilter(msgspec.Struct, frozen=True, kw_only=True):
 
 def register(tx: Transaction, refs: Mapping[int, Ref]) -> None:
     """Store the names behind these object ids, where they are new."""
-    known = {id_ for (id_,) in tx.among(sa.select(objects.c.id), objects.c.id, refs)}
-    rows = [
-        (id_, tx.cluster, *map(storable, msgspec.structs.astuple(ref)))
-        for id_, ref in refs.items()
-        if id_ not in known
-    ]
-    tx.append(objects, rows)
+    tx.append_new(objects, {id_: _row(tx.cluster, id_, ref) for id_, ref in refs.items()})
+
+
+@functools.lru_cache(RECENT_OBJECTS)
+def _row(cluster: str, id_: int, ref: Ref) -> tuple[Any, ...]:
+    return id_, cluster, *map(storable, msgspec.structs.astuple(ref))
 
 
 def _condition(tx: Transaction, wanted: ObjectFilter) -> sa.ColumnElement[bool]:

@@ -20,9 +20,15 @@ class Stream(enum.StrEnum):
     HISTORY = "history"
 
 
+# Built once: every transaction of the recorder runs them, and building costs more than running.
+_OURS = (positions.c.cluster == sa.bindparam("of_cluster"), positions.c.stream == sa.bindparam("of_stream"))
+_LATEST = positions.select().where(*_OURS).order_by(positions.c.base.desc()).limit(1)
+_MOVE = positions.update().where(*_OURS, positions.c.base == sa.bindparam("of_base"))
+
+
 def _latest(tx: Transaction, stream: Stream, *conditions: sa.ColumnElement[bool]) -> Any:
-    query = positions.select().filter_by(cluster=tx.cluster, stream=stream.value).where(*conditions)
-    return tx.first(query.order_by(positions.c.base.desc()).limit(1))
+    query = _LATEST.where(*conditions) if conditions else _LATEST
+    return tx.connection.execute(query, {"of_cluster": tx.cluster, "of_stream": stream.value}).first()
 
 
 def stored(tx: Transaction, stream: Stream) -> Position:
@@ -41,14 +47,17 @@ def advance(tx: Transaction, stream: Stream, expected: Position, to: Position) -
     row = _latest(tx, stream)
     if (Position(row.epoch, row.sequence) if row else Position()) != expected:
         raise PositionMoved(f"the stored position of {stream.name} has moved; read it again")
-    key = {"cluster": tx.cluster, "stream": stream.value}
     values = {"epoch": to.epoch, "sequence": to.sequence, "stored_at": time.time()}
     if row and row.epoch == to.epoch and row.sequence <= to.sequence:
         base: int = row.base
-        tx.connection.execute(positions.update().filter_by(**key, base=base).values(values))
+        tx.connection.execute(
+            _MOVE, values | {"of_cluster": tx.cluster, "of_stream": stream.value, "of_base": base}
+        )
     else:
         base = row.base + row.sequence + 1 if row else 0
-        tx.connection.execute(positions.insert().values(**key, base=base, **values))
+        tx.connection.execute(
+            positions.insert().values(cluster=tx.cluster, stream=stream.value, base=base, **values)
+        )
     return base
 
 

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
@@ -40,6 +40,9 @@ PRUNE_SECONDS = 600.0
 DRAIN_SECONDS = 3.0
 
 _READING_SHARE = 0.1  # Of a round, for both streams to be read before storing starts.
+# Each round writes the same index pages again, and stores a stand-in for every pass that is under way.
+_BUSY_PASSES_PER_SECOND = 200
+_BUSY_STRETCH = 3
 _BUFFER_BYTES = 8 << 20  # Per stream. Reading pauses there.
 _ENTRY_BYTES = 500  # What an entry weighs beside its content.
 
@@ -82,7 +85,7 @@ class _Rounds:
     """One clock for reading both streams and storing them, so that the process wakes once for all three."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+        self._usual = self._seconds = seconds
         self.arrived = asyncio.Event()
         self.filled = asyncio.Event()
 
@@ -98,8 +101,14 @@ class _Rounds:
         self.arrived.clear()
         self.filled.clear()
 
+    def adapt(self, history: Iterable[Delivery[Any]]) -> None:
+        """Make the rounds longer while they bring many passes."""
+        passes = sum(isinstance(entry, Record) for delivery in history for entry in delivery.value or ())
+        busy = passes > _BUSY_PASSES_PER_SECOND * self._seconds
+        self._seconds = self._usual * (_BUSY_STRETCH if busy else 1)
+
     def _until(self, share: float) -> float:
-        return (share * self.seconds - time.monotonic()) % self.seconds
+        return (share * self._seconds - time.monotonic()) % self._seconds
 
 
 class _Inbox:
@@ -226,6 +235,7 @@ class _Recorder:
         async def store() -> None:
             while not drain or not all(_reached(inbox.stored, end) for inbox, end in ends):
                 await rounds.wait_to_store()
+                rounds.adapt(history.deliveries)
                 await self._store(events, len(events.deliveries))
                 await self._store(history, await self._storable(history, events))
                 if events.deliveries or history.deliveries:

@@ -4,6 +4,7 @@ Times are seconds since the epoch, and digests are their 16 bytes. There are no 
 each would cost a lookup per row; every writer holds the lock on its `clusters` row instead.
 """
 
+import functools
 import hashlib
 from typing import Any
 
@@ -26,6 +27,8 @@ from decklog.data.objects import Ref
 REVISION = "0001"
 """The migration that these tables match. Revisions are numbered in order."""
 VERSION_TABLE = "schema_version"
+RECENT_OBJECTS = 4096
+"""The size of caches by object. A pass, its writes and their events name the same ones within moments."""
 
 metadata = MetaData()
 
@@ -47,6 +50,7 @@ def _key(name: str, type_: Any) -> Column[Any]:
     return Column(name, type_, primary_key=True, autoincrement=False)
 
 
+@functools.lru_cache(RECENT_OBJECTS)
 def object_id(cluster: str, ref: Ref) -> int:
     """The key of `objects`. It is computed, so that storing a row about an object needs no lookup."""
     identity = "\0".join((cluster, ref.group, ref.kind, ref.namespace, ref.name, ref.cluster))

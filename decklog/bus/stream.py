@@ -229,7 +229,7 @@ class Stream(Generic[T]):
                 if count != (delivered := delivered + 1):
                     return  # Lost on the way, not from the stream: a new consumer will bring it.
                 gap = "" if sequence == expected else "messages were removed before they were read"
-                delivery = Delivery[T](
+                delivery: Delivery[T] = Delivery(
                     Position(state.epoch, sequence), None, gap, pending, stored / _NANOSECONDS
                 )
                 expected = sequence + 1

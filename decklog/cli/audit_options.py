@@ -1,8 +1,6 @@
 """Options of the commands that read history."""
 
-import atexit
 import functools
-import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -52,8 +50,6 @@ def _opening(command: Command) -> Command:
     def opened(database_url: str, cluster: str, **arguments: Any) -> Any:
         from decklog.store.database import Database
 
-        # Collecting SQLAlchemy's modules at exit would take a fifth of a query command's time.
-        atexit.register(gc.freeze)
         with Database.open(database_url, cluster) as database:
             return command(database=database, **arguments)
 

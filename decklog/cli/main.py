@@ -1,5 +1,7 @@
 """The entry point. A command's module is imported only when that command is asked for."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -53,6 +55,9 @@ def decklog() -> None:
 
 def main() -> None:
     """Exit status 1 is left to commands whose answer is no, such as a replay that differs."""
+    # Imports make many objects that live for good. Walking them, at exit too, would take a third of a query.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         decklog(prog_name="decklog")
     except AlreadyReported:
