@@ -1,22 +1,26 @@
 """The streams of one Kubernetes cluster. Several clusters can share a NATS under different names."""
 
+import asyncio
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
-from decklog.bus.connection import Connection, NatsOptions, Rejected, persist
-from decklog.bus.stream import WRONG_LAST_SEQUENCE, Stream
+from decklog.bus.connection import BusError, Connection, NatsOptions, Rejected, persist
+from decklog.bus.stream import WRONG_LAST_SEQUENCE, Stream, StreamState
 from decklog.data.events import Batch, Feed
 from decklog.data.members import Beat
 from decklog.data.records import HistoryEntry
 from decklog.errors import DecklogError
 from decklog.service.health import Health
 
+T = TypeVar("T")
+
 LEASE_LOG_SECONDS = 60
 _SECOND = 10**9
 _CLUSTER_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
 _SET_UP_SECONDS = 10  # Long enough for a NATS cluster to elect a leader.
+_PIN_SECONDS = 2
 
 
 def feed_subject(feed: Feed) -> str:
@@ -26,6 +30,30 @@ def feed_subject(feed: Feed) -> str:
     return ".".join(re.sub(r"[^-\w]", "_", token, flags=re.ASCII) for token in tokens)
 
 
+class _PinnedStream(Stream[T]):
+    """Awaits `check` before it uses a stream that is new to it: after a wipe, it may be another cluster's."""
+
+    def __init__(self, check: Callable[[], Awaitable[None]], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._check = check
+        self._checked_epoch = ""
+        self._checked_client: object = None
+
+    async def state(self) -> StreamState:
+        client = await self._connection.client()
+        state = await super().state()
+        if state.epoch != self._checked_epoch:
+            self._checked_client = None
+            await self._check()
+        self._checked_epoch, self._checked_client = state.epoch, client
+        return state
+
+    async def append(self, subject: str, value: Any, **conditions: Any) -> int:
+        if await self._connection.client() is not self._checked_client:
+            await self.state()
+        return await super().append(subject, value, **conditions)
+
+
 class Bus:
     def __init__(self, options: NatsOptions, cluster: str, health: Health) -> None:
         if not _CLUSTER_NAME.fullmatch(cluster):
@@ -33,13 +61,14 @@ class Bus:
         self.cluster = cluster
         self.health = health
         self.connection = Connection(options)
+        self._uid = ""
         # A full stream refuses new messages; by default it would drop ones that are not recorded yet.
         log = {"discard": "new", "max_bytes": options.stream_bytes, "duplicate_window": 30 * _SECOND}
         leases = {"max_age": LEASE_LOG_SECONDS * _SECOND, "max_bytes": 2**25, "deny_purge": True}
         self.events: Stream[Batch] = self._stream("events", Batch, log)
         self.history: Stream[list[HistoryEntry]] = self._stream("history", list[HistoryEntry], log)
         self.leases: Stream[Beat] = self._stream("leases", Beat, leases)
-        self._identity: Stream[str] = self._stream("identity", str, {"max_bytes": 2**16})
+        self._identity: Stream[str] = Stream(*self._layout("identity"), str, {"max_bytes": 2**16})
 
     @classmethod
     @asynccontextmanager
@@ -66,21 +95,44 @@ class Bus:
         return pinned[1] if pinned else None
 
     async def pin(self, uid: str) -> None:
-        """Tie these streams to a cluster, and refuse any other."""
-        await persist(lambda: self._pin(uid), seconds=_SET_UP_SECONDS)
+        """Tie these streams, and any that replace them after a wipe, to a cluster. Refuse any other."""
+        self._uid = uid
+        await persist(self._pin, seconds=_SET_UP_SECONDS)
 
-    async def _pin(self, uid: str) -> None:
-        try:
-            await self._identity.append("uid", uid, first=True)
-        except Rejected as refusal:
-            if refusal.code != WRONG_LAST_SEQUENCE:
-                raise
-            if (pinned := await self.cluster_uid()) != uid:
-                raise DecklogError(
-                    f"the streams named {self.cluster!r} belong to another cluster (kube-system uid "
-                    f"{pinned}, not {uid}): check the kubeconfig, or give this cluster its own --cluster name"
-                ) from None
+    async def keep_pinned(self) -> None:
+        """For a pin that is deleted alone, or last, which no other stream shows."""
+        while True:
+            await asyncio.sleep(_PIN_SECONDS)
+            with suppress(BusError):
+                await self._pin()
+
+    def check_cluster(self, uid: str) -> None:
+        """Refuse a cluster other than the one that this process pinned."""
+        if self._uid:
+            self._compare(self._uid, uid)
+
+    async def _pin(self) -> None:
+        while self._uid:
+            if (pinned := await self.cluster_uid()) is not None:
+                return self._compare(pinned, self._uid)
+            await self._identity.state()
+            try:
+                await self._identity.append("uid", self._uid, first=True)
+                return
+            except Rejected as refusal:
+                if refusal.code != WRONG_LAST_SEQUENCE or await self.cluster_uid() is None:
+                    raise
+
+    def _compare(self, pinned: str, uid: str) -> None:
+        if pinned != uid:
+            raise DecklogError(
+                f"the streams named {self.cluster!r} belong to another cluster (kube-system uid "
+                f"{pinned}, not {uid}): check the kubeconfig, or give this cluster its own --cluster name"
+            )
 
     def _stream(self, name: str, type: Any, config: dict[str, Any]) -> Stream[Any]:
+        return _PinnedStream(self._pin, *self._layout(name), type, config)
+
+    def _layout(self, name: str) -> tuple[Connection, Health, str, str]:
         stream, prefix = f"DECKLOG_{self.cluster}_{name.upper()}", f"decklog.{self.cluster}.{name}"
-        return Stream(self.connection, self.health, stream, prefix, type, config)
+        return self.connection, self.health, stream, prefix

@@ -1,5 +1,6 @@
 """`decklog watcher` and `decklog worker`: the parts of a scaled deployment, one process each."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -51,7 +52,10 @@ async def connected(
     uid = await kube.cluster_uid()
     async with Bus.open(nats, cluster, service.health) as bus:
         await bus.pin(uid)
-        yield bus
+        async with asyncio.TaskGroup() as group:
+            pinning = group.create_task(bus.keep_pinned())
+            yield bus
+            pinning.cancel()
 
 
 async def extra_feeds(kube: "KubeClient", kinds: Sequence[str], namespaces: Sequence[str]) -> list["Feed"]:
