@@ -8,6 +8,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -28,14 +29,22 @@ from decklog.watcher.publisher import Publisher
 log = logging.getLogger("decklog.watcher")
 
 _PAGE_SIZE = 500
+_CATCH_UP_SECONDS = 10
 _CHANGE_TYPES = {change.name: change for change in ChangeType}
 
 
 @dataclass(frozen=True)
 class Timing:
-    watch_seconds: int = 90
-    """How long the server keeps a watch. One that stays silent beyond that has stalled."""
-    stall_seconds: float = 10
+    watch_seconds: int = 15
+    """How long the server keeps a watch. Its end is the only sure sign of life: the server offers a
+    bookmark 2 s before it, but sends none that would not move the version."""
+    stall_seconds: float = 5
+    """A watch that stays silent for this much longer has stalled."""
+    bookmark_seconds: float = 40
+    """A bookmark is published only this long after the feed's last batch. A successor resumes from
+    there, and the server keeps changes for 75 s."""
+    probe_seconds: float = 10
+    """How long the API server has to show that it is there, and how often an idle watcher asks."""
     relist_seconds: float = 3600
     """Bounds both what a new worker must read and how long an unnoticed miss can last."""
     retry_seconds: float = 5
@@ -51,7 +60,8 @@ _event = at_any_depth(msgspec.json.Decoder(_Event).decode)
 
 
 class FeedWatcher:
-    """`resume` is the feed's last batch in the stream, if it has one."""
+    """`resume` is the feed's last batch in the stream, if it has one. `probe` raises an ApiError soon,
+    unless the cluster answers."""
 
     def __init__(
         self,
@@ -62,6 +72,7 @@ class FeedWatcher:
         health: Health,
         metrics: WatcherMetrics,
         timing: Timing,
+        probe: Callable[[], Awaitable[None]],
     ) -> None:
         self.feed = feed
         self.listing = resume.listing if resume else 0
@@ -78,6 +89,8 @@ class FeedWatcher:
         self._publisher = publisher
         self._health = health
         self._timing = timing
+        self._probe = probe
+        self._published = time.monotonic()
         self._path = path_of(feed.kind, feed.namespace)
         self._events = metrics.events.labels(str(feed.kind))
         self._listings = metrics.listings.labels(str(feed.kind))
@@ -90,6 +103,7 @@ class FeedWatcher:
     async def run(self) -> None:
         """Raises BusError; outlasts everything that the API server does."""
         subject, pause = f"watch of {self.feed}", 0.0
+        self._health.waiting(subject, "starting")
         try:
             if self._version and not self._asked.is_set():
                 await self._check_resumable()
@@ -105,6 +119,7 @@ class FeedWatcher:
                 except (ApiError, msgspec.DecodeError) as error:
                     if self._version:
                         log.info("the watch of %s ended, so it is listed again: %s", self.feed, error)
+                        self._health.waiting(subject, f"it ended, and is listed again: {error}")
                     else:
                         self._health.problem(subject, str(error))
                         await self._report_unavailable(str(error))
@@ -119,13 +134,14 @@ class FeedWatcher:
         try:
             current = (await self._page("", limit=1)).metadata.resource_version
             if int(current) >= int(self._version):
-                self._broken, self._caught_up = "", time.monotonic() + self._timing.stall_seconds
+                self._broken, self._caught_up = "", time.monotonic() + _CATCH_UP_SECONDS
                 return
         except (ApiError, ValueError, msgspec.DecodeError):
             pass
         self._version = ""
 
     async def _publish(self, type: BatchType, **fields: Any) -> int:
+        self._published = time.monotonic()
         return await self._publisher.publish(
             Batch(self.feed, type, time.time(), listing=self.listing, **fields)
         )
@@ -142,6 +158,8 @@ class FeedWatcher:
 
     async def _list(self) -> bool:
         """Publish a listing. Returns whether the kind is served."""
+        if self._broken:
+            await self._probe()
         if self._state is not None and not self._asked.is_set():
             # Probe first, so that a kind that stays missing or forbidden adds nothing to the stream.
             try:
@@ -233,9 +251,10 @@ class FeedWatcher:
             version = item.resource_version
             if event.type in _CHANGE_TYPES:
                 changes.append(Change(_CHANGE_TYPES[event.type], item))
-        if changes or version != self._version:
+        due = time.monotonic() > self._published + self._timing.bookmark_seconds
+        if changes or (due and version != self._version):
             await self._publish(BatchType.EVENTS, changes=changes, resource_version=version)
             self._events.inc(len(changes))
-            self._version = version
+        self._version = version
         if error is not None:
             raise error

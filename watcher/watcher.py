@@ -15,6 +15,7 @@ from decklog.bus.connection import RETRY_SECONDS, keeping_cancellation
 from decklog.bus.membership import Membership, Pool
 from decklog.data.events import Feed
 from decklog.data.members import WATCHER_POOL
+from decklog.errors import ApiError, DecklogError, Unreachable
 from decklog.kube.client import KubeClient
 from decklog.watcher.feed import FeedWatcher, Timing
 from decklog.watcher.metrics import WatcherMetrics
@@ -67,8 +68,35 @@ class Watcher:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.membership.run())
                 group.create_task(self._serve())
+                group.create_task(self._probe_on())
         finally:
             await self.membership.leave()
+
+    async def _probe(self) -> None:
+        """Raises ApiError unless the API server answers soon, and DecklogError if it is another cluster's."""
+        try:
+            async with asyncio.timeout(self._timing.probe_seconds):
+                uid = await self._kube.cluster_uid()
+        except TimeoutError:
+            raise Unreachable(f"the API server at {self._kube.server} does not answer: check it") from None
+        except DecklogError as error:
+            raise error if isinstance(error, ApiError) else Unreachable(str(error)) from None
+        self._bus.check_cluster(uid)
+
+    async def _probe_on(self) -> None:
+        """A standby, or a watcher with no feeds, has no watch to tell it that the API server is away."""
+        pause = self._timing.probe_seconds
+        while True:
+            await asyncio.sleep(pause)
+            try:
+                if not (self._pool.active and self._wanted):
+                    await self._probe()
+            except ApiError as error:
+                self._bus.health.problem("watcher's API server", str(error))
+                pause = min(1, self._timing.probe_seconds)
+            else:
+                self._bus.health.ok("watcher's API server")
+                pause = self._timing.probe_seconds
 
     def _lease_changed(self, _: int) -> None:
         log.info("%s %s", self.membership.name, "is watching" if self._pool.active else "stands by")
@@ -123,6 +151,7 @@ class Watcher:
                         self._bus.health,
                         self._metrics,
                         self._timing,
+                        self._probe,
                     )
                     running[feed] = _Running(watcher, group.create_task(watcher.run()))
                 beats = self.membership.alive()

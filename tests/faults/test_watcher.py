@@ -9,8 +9,9 @@ import msgspec
 import pytest
 from prometheus_client import CollectorRegistry
 
-from decklog import Metadata
+from decklog import DecklogError, Metadata
 from decklog.api.model import kind_of
+from decklog.bus import Bus
 from decklog.bus.cluster import feed_subject
 from decklog.data.events import Batch, BatchType, Feed
 from decklog.kinds import ConfigMap
@@ -54,12 +55,12 @@ class Scene:
                 self.cache.apply(delivery.value, delivery.position.sequence)
 
     @asynccontextmanager
-    async def watching(self, user=None, **timing):
-        path = self.api.kubeconfig(self.directory / "kubeconfig", user or {"token": "watcher"})
+    async def watching(self, user=None, exclusive=True, **timing):
+        path = self.api.kubeconfig(self.directory / f"kubeconfig-{exclusive}", user or {"token": "watcher"})
         async with KubeClient(Kubeconfig(str(path)).load) as kube:
             timing = Timing(retry_seconds=0.2, **timing)
             watcher = Watcher(
-                self.bus, kube, CollectorRegistry(), feeds=[self.feed], timing=timing, exclusive=True
+                self.bus, kube, CollectorRegistry(), feeds=[self.feed], timing=timing, exclusive=exclusive
             )
             async with running(watcher.run()):
                 yield
@@ -114,6 +115,57 @@ async def test_stalled_watch_is_replaced(scene, api):
             scene.put("new")
             await scene.shows("old", "new")
     assert scene.begins[-1].gap
+
+
+def test_default_timing_notices_silence_within_30_seconds():
+    timing = Timing()
+    assert timing.watch_seconds + timing.stall_seconds + timing.probe_seconds <= 30
+
+
+async def test_silent_api_server_makes_the_watcher_unready_and_stops_the_readers(scene, api):
+    problems = scene.bus.health.problems
+    async with running(scene.read()), scene.watching(watch_seconds=1, stall_seconds=0.5, probe_seconds=1):
+        await scene.shows("old")
+        with api.rule(lambda _: True, hold=True):
+            await until(lambda: problems)
+            assert "does not answer" in await until(lambda: scene.cache.feeds[scene.feed].problem)
+            assert "does not answer" in problems[f"watch of {scene.feed}"]
+            scene.put("new")
+        await scene.shows("old", "new")
+        await until(lambda: not problems)
+
+
+async def test_standby_is_unready_while_the_api_server_is_silent(scene, api, bus, cluster, tmp_path):
+    async with running(scene.read()), scene.watching(), Bus.open(bus.connection.options, "default") as own:
+        await scene.shows("old")
+        standby = Scene(api, own, cluster, scene.feed.namespace, tmp_path)
+        async with standby.watching({"token": "standby"}, exclusive=False, probe_seconds=0.5):
+            with api.rule(lambda request: request.client == "standby", hold=True):
+                await until(lambda: "does not answer" in "".join(own.health.report()))
+            await until(lambda: not own.health.problems)
+
+
+async def test_cluster_that_was_replaced_behind_its_address_is_never_listed(scene, api, bus):
+    await bus.pin("the-cluster-that-was-there")
+    with pytest.RaisesGroup(pytest.RaisesExc(DecklogError, match="another cluster"), flatten_subgroups=True):
+        async with running(scene.read()), scene.watching():
+            await scene.shows("old")
+            await until(lambda: api.watches)
+            await api.cut_watches()
+            await until(lambda: len(scene.begins) == 2)
+
+
+@pytest.mark.parametrize("bookmark_seconds", [0, 3600])
+async def test_bookmarks_move_the_watch_on_and_are_seldom_published(scene, api, cluster, bookmark_seconds):
+    watches = []
+    with api.rule(lambda request: request.is_watch, then=watches.append):
+        async with running(scene.read()), scene.watching(watch_seconds=3, bookmark_seconds=bookmark_seconds):
+            await scene.shows("old")
+            elsewhere = Metadata(namespace=cluster.namespace(f"{scene.feed.namespace}-other"), name="other")
+            cluster.apply(ConfigMap(metadata=elsewhere))
+            await until(lambda: len({watch.query["resourceVersion"] for watch in watches}) > 1)
+    published = [batch for batch in scene.batches if batch.type is BatchType.EVENTS]
+    assert (len(scene.begins), bool(published)) == (1, not bookmark_seconds)
 
 
 @pytest.mark.parametrize("status", [401, 403, 500])
