@@ -83,17 +83,27 @@ class Worker:
     async def run(self, stopping: asyncio.Event) -> None:
         """Work until `stopping` is set, then hand everything over."""
         parts: list[Any] = [self.membership, self.follower, self.world.history, self.world.doubts]
-        try:
+        tasks: list[asyncio.Task[None]] = []
+
+        async def start() -> None:
             await self.world.history.open()
+            tasks.extend(group.create_task(part.run()) for part in (*self.runners, *parts))
+            tasks.extend(map(group.create_task, (self._review_on(), self._probe_on())))
+
+        try:
             with watchdog([runner.controller for runner in self.runners]):
                 async with asyncio.TaskGroup() as group:
-                    tasks = [group.create_task(part.run()) for part in (*self.runners, *parts)]
-                    tasks += [group.create_task(self._review_on()), group.create_task(self._probe_on())]
-                    await stopping.wait()
+                    starting = group.create_task(start())
+                    try:
+                        await stopping.wait()
+                    finally:
+                        stopping.set()  # A failure too must wait for the passes, so it needs the deadline.
+                    starting.cancel()
                     await self._drain()
                     for task in tasks:
                         task.cancel()
-            await self.membership.leave()
+            if tasks:
+                await self.membership.leave()
         finally:
             await self.world.remotes.close()
 
@@ -108,6 +118,12 @@ class Worker:
                 for turn in turns:
                     turn.revoke("the worker is stopping")
             await asyncio.sleep(0.01)
+        for runner in self.runners:
+            for key in runner.turns:
+                self._bus.health.problem(
+                    f"the pass of {runner.controller.name} for {key}",
+                    "it goes on though it was cancelled: let asyncio.CancelledError through",
+                )
         with suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self.world.history.wait_below(0)

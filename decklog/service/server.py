@@ -6,16 +6,23 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import uvloop
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, Gauge, generate_latest
 
 from decklog.errors import DecklogError
+from decklog.service.deadline import Deadline
 from decklog.service.health import Health
 from decklog.service.hosts import is_expected, is_loopback
 
 log = logging.getLogger("decklog")
+
+STOP_SECONDS = 25.0
+"""More than a worker takes to hand over, and less than the 30 s that Kubernetes allows by default."""
+_HURRIED_SECONDS = 5.0
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 @dataclass
@@ -31,12 +38,18 @@ class Service:
 
 
 def serve(main: Callable[[Service], Awaitable[None]], *, host: str, port: int) -> None:
-    """A second signal cancels `main`. If any of its tasks fails, so does the process."""
+    """A signal cancels `main` if it is the second, or `main` has yet to report the "process" healthy.
+
+    If any of its tasks fails, so does the process. It exits within STOP_SECONDS of `stopping`, come what may.
+    """
     # Modules and caches live long, and the default thresholds would have them walked again and again.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    service = Service(registry=REGISTRY)
+    handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
-        uvloop.run(_serve(main, host, port))
+        with Deadline(lambda: _holdup(service)) as deadline:
+            uvloop.run(_serve(main, service, deadline, host, port))
     except BaseExceptionGroup as group:
         expected, unexpected = group.split(DecklogError)
         if expected is None or unexpected is not None:
@@ -45,10 +58,18 @@ def serve(main: Callable[[Service], Awaitable[None]], *, host: str, port: int) -
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         raise error from None
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
-async def _serve(main: Callable[[Service], Awaitable[None]], host: str, port: int) -> None:
-    service = Service(registry=REGISTRY)
+def _holdup(service: Service) -> str:
+    return "; ".join(service.health.report()) if service.stopping.is_set() else "its event loop is blocked"
+
+
+async def _serve(
+    main: Callable[[Service], Awaitable[None]], service: Service, deadline: Deadline, host: str, port: int
+) -> None:
     service.health.waiting("process", "starting")
     Gauge("decklog_ready", "1 while /readyz succeeds").set_function(lambda: not service.health.problems)
     runner = web.AppRunner(_application(service, is_loopback(host)), access_log=None, shutdown_timeout=1)
@@ -62,21 +83,40 @@ async def _serve(main: Callable[[Service], Awaitable[None]], host: str, port: in
             ) from None
         service.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
         log.info("serving health and metrics on %s", service.url, extra={"url": service.url})
-        task = asyncio.ensure_future(main(service))
-
-        def stop() -> None:
-            if service.stopping.is_set():
-                task.cancel()
-            service.stopping.set()
-            service.health.waiting("process", "stopping")
-
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
-        await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        await _supervise(asyncio.ensure_future(main(service)), service, deadline)
     finally:
         await runner.cleanup()
+
+
+async def _supervise(task: asyncio.Future[None], service: Service, deadline: Deadline) -> None:
+    loop, signals = asyncio.get_running_loop(), 0
+
+    def stop() -> None:
+        if "process" in service.health.problems:  # Starting, or stopping already.
+            task.cancel()
+        service.stopping.set()
+        service.health.waiting("process", "stopping")
+
+    def signalled(*_: object) -> None:
+        """Unlike a handler of the loop's, this runs while a reconciler blocks the loop."""
+        nonlocal signals
+        deadline.set(_HURRIED_SECONDS if signals else STOP_SECONDS)
+        signals += 1
+        if not task.done():
+            loop.call_soon_threadsafe(stop)
+
+    for number in _SIGNALS:
+        signal.signal(number, signalled)
+    stopping: asyncio.Future[Any] = asyncio.ensure_future(service.stopping.wait())
+    await asyncio.wait([task, stopping], return_when=asyncio.FIRST_COMPLETED)
+    deadline.set(STOP_SECONDS)
+    service.stopping.set()
+    service.health.waiting("process", "stopping")
+    await asyncio.wait([task])
+    # Closing the loop waits for these.
+    service.health.waiting("process", "a task or thread that a reconciler started has not ended")
+    if not task.cancelled():
+        task.result()
 
 
 def _application(service: Service, private: bool) -> web.Application:
