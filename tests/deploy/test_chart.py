@@ -78,6 +78,10 @@ def test_rbac_is_that_of_decklog_manifests(render, names, watched):
         ({"controllers": ["kyma-purge"], "watchNamespace": ["typo"]}, "watchNamespace"),
         ({"controllers": ["kyma-purge"], "worker": {"shadwo": True}}, "shadwo"),
         ({"controllers": ["kyma-purge"], "recorder": {"retention": {"days": 90}}}, "days"),
+        (
+            {"controllers": ["kyma-purge"], "worker": {"podLabels": {"app.kubernetes.io/name": "x"}}},
+            "take it out",
+        ),
     ],
 )
 def test_mistaken_values_are_refused(helm, values, advice):
@@ -111,6 +115,26 @@ def test_a_part_can_mount_files_of_its_own(render):
     }
     assert [name for name, pod in pods.items() if volume in pod["volumes"]] == ["decklog-worker"]
     assert mount in pods["decklog-worker"]["containers"][0]["volumeMounts"]
+
+
+@pytest.mark.parametrize("part", ["worker", "recorder", "migration"])
+def test_a_part_can_have_a_cloud_identity_of_its_own(render, part):
+    values = {
+        "serviceAccountAnnotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/decklog"},
+        "podLabels": {"azure.workload.identity/use": True},
+        "podAnnotations": {"example.com/account": 123456789012},
+    }
+    documents = render(controllers=["kyma-purge"], **{part: values})
+    accounts = {
+        one["metadata"]["name"]: one["metadata"] for one in documents if one["kind"] == "ServiceAccount"
+    }
+    pods = [one["spec"]["template"] for one in documents if one["kind"] in ("Deployment", "Job")]
+    assert sorted(pod["spec"]["serviceAccountName"] for pod in pods) == sorted(accounts)
+    (pod,) = [pod for pod in pods if pod["metadata"]["labels"].get("azure.workload.identity/use") == "true"]
+    (account,) = [account for account in accounts.values() if "annotations" in account]
+    assert pod["spec"]["serviceAccountName"] == account["name"] == f"decklog-{part}"
+    assert account["annotations"] == values["serviceAccountAnnotations"]
+    assert pod["metadata"]["annotations"] == {"example.com/account": "123456789012"}
 
 
 def test_alerts_are_about_this_release(render):

@@ -33,8 +33,8 @@ nats:
 database:
   caSecret: "" # ca.crt. Turns on sslmode=verify-full.
 
-# Every part also takes env, volumes, volumeMounts, nodeSelector, tolerations, affinity, priorityClassName
-# and podAnnotations, as a pod spells them.
+# Every part also takes env, volumes, volumeMounts, nodeSelector, tolerations, affinity and priorityClassName,
+# as a pod spells them, and the maps podLabels, podAnnotations and serviceAccountAnnotations.
 watcher:
   replicas: 2 # One works, and the others stand by.
   kinds: [] # Also record the events of these, each as plural.group: deployments.apps, pods.

@@ -16,6 +16,18 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "decklog.selector" . | nindent 2 }}
 {{- end }}
 
+{{/* Takes a value. Its text: --set makes a boolean of `true`, and toString would make 1e+06 of a million. */}}
+{{- define "decklog.text" -}}
+{{- ternary (toString .) (toJson .) (kindIs "string" .) -}}
+{{- end }}
+
+{{/* Takes a map of labels or annotations. */}}
+{{- define "decklog.texts" -}}
+{{- range $name, $value := . }}
+{{ quote $name }}: {{ include "decklog.text" $value | quote }}
+{{- end }}
+{{- end }}
+
 {{/* The pod template. A part is given only the credentials that it uses. */}}
 {{- define "decklog.pod" -}}
 {{- $ := first . }}
@@ -78,13 +90,19 @@ labels: {{- include "decklog.selector" . | nindent 2 }}
 
 metadata:
   labels: {{- include "decklog.selector" . | nindent 4 }}
+    {{- range $name, $_ := include "decklog.selector" . | fromYaml }}
+      {{- if hasKey ($own.podLabels | default dict) $name }}
+        {{- fail (printf "the chart selects pods by %s: take it out of %s.podLabels" $name $part) }}
+      {{- end }}
+    {{- end }}
+    {{- with $own.podLabels }}
+    {{- include "decklog.texts" . | trim | nindent 4 }}
+    {{- end }}
   {{- with $own.podAnnotations }}
-  annotations: {{- toYaml . | nindent 4 }}
+  annotations: {{- include "decklog.texts" . | trim | nindent 4 }}
   {{- end }}
 spec:
-  {{- if $kubernetes }}
   serviceAccountName: {{ include "decklog.name" . }}
-  {{- end }}
   automountServiceAccountToken: {{ $kubernetes }}
   # A Service called decklog-nats would otherwise set DECKLOG_NATS_* variables.
   enableServiceLinks: false
@@ -122,8 +140,8 @@ spec:
       env:
         {{- range $name, $value := $env }}
         - name: {{ quote $name }}
-          {{- /* toJson keeps a large number from becoming 1e+06. Kubernetes would expand $(NAME). */}}
-          value: {{ ternary (toString $value) (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
+          {{- /* Kubernetes would expand $(NAME). */}}
+          value: {{ include "decklog.text" $value | replace "$" "$$" | quote }}
         {{- end }}
         {{- range $name, $key := $keys }}
         - name: {{ $name }}

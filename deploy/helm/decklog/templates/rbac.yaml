@@ -1,4 +1,4 @@
-{{- /* One account for the watcher and one for the workers. deploy/chart_rbac.py describes rbac.yaml. */}}
+{{- /* The rights of the watcher and of the workers. deploy/chart_rbac.py describes rbac.yaml. */}}
 {{- $bundled := .Files.Get "rbac.yaml" | fromYaml }}
 {{- range $part := list "watcher" "worker" }}
 {{- $this := list $ $part }}
@@ -42,10 +42,6 @@
     {{- $_ := set $roles . (concat (get $roles . | default list) (last $grant) | uniq) }}
   {{- end }}
 {{- end }}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{- include "decklog.metadata" $this | nindent 2 }}
 {{- range $place, $rules := $roles }}
 {{- $kind := ternary "ClusterRole" "Role" (eq $place "CLUSTER") }}
 {{- $metadata := include "decklog.metadata" $this | fromYaml }}
