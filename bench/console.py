@@ -2,14 +2,11 @@
 
     python -m bench.console --reconciles 1000000 [--database FILE]
 
-History is that of bench/store.py. A second controller adds 2% of failures on 200 keys, some of them hot
-loops, and 200 tenants whose quotas keep changing. A database file gets only what it lacks.
-Exits 1 if the median of a page is over 300 ms.
+History is what `bench.store.generate` makes. Exits 1 if the median of a page is over 300 ms.
 """
 
 import argparse
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -19,52 +16,14 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
 from pathlib import Path
 
-from bench.store import START, WIDGET, fill, stored
+from bench.store import generate
 from decklog.cli.console import TOKEN_VARIABLE, new_token
-from decklog.data.events import Position
-from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
-from decklog.data.records import Failure, Outcome, Record, Trigger, TriggerType
 from decklog.sandbox import Process, free_port
-from decklog.store import ingest, positions
-from decklog.store.database import Database
 
 TARGET_MS = 300
-KEYS = 200
 REPEATS = 5
-
-
-def troubles(count: int) -> Iterator[Record]:
-    for number in range(count // 50):
-        key, at = number % KEYS, START + number / 2
-        error = Failure("ValueError", f"attempt {number} failed")
-        yield Record(
-            *(f"f{number:019x}", "troubled", WIDGET.ref("troubled", f"key-{key}"), "worker-2", at, 0.01),
-            outcome=Outcome.ERROR,
-            triggers=[Trigger(TriggerType.RETRY, at)],
-            error=error,
-            throttled="" if key % 10 else "data.value was rewritten",
-        )
-        shares = tuple(QuotaShare(f"space-{n}", str(number // KEYS % 5), "50") for n in range(10))
-        usage = QuotaUsage(0, "pods", "50", str(number // KEYS % 5 * 10), shares)
-        yield Record(
-            *(f"e{number:019x}", "troubled", WIDGET.ref("troubled", f"tenant-{key}"), "worker-2", at, 0.01),
-            outcome=Outcome.OK,
-            quota=QuotaSync(f"tenant-{key}", f"uid-{key}", 1, (usage,)),
-        )
-
-
-def generate(url: str, count: int) -> None:
-    with Database.open(url) as database:
-        if not stored(database):
-            fill(database, count)
-        records = troubles(0 if stored(database, "troubled") else stored(database))
-        while some := list(itertools.islice(records, 1000)):
-            with database.read() as tx:
-                before = positions.stored(tx, positions.Stream.HISTORY)
-            ingest.store_history(database, before, Position(before.epoch, before.sequence + 1), some)
 
 
 def page_times(base: str, token: str) -> dict[str, dict[str, float]]:

@@ -1,6 +1,6 @@
 """Measures `decklog replay` as a whole command, on a tenth of history and then on all of it.
 
-    python -m bench.replay --reconciles 1000000 [--database FILE | --postgres]
+    python -m bench.replay --reconciles 1000000 [--database FILE_OR_URL | --postgres]
 
 History is that of bench/store.py: each reconcile applies a ConfigMap and patches a status.
 """
@@ -44,7 +44,7 @@ def _measure(url: str, size: int, *selection: str) -> str:
 
 def main() -> None:
     arguments = parse_arguments(__doc__)
-    with workspace(arguments) as (_, url, _):
+    with workspace(arguments) as (_, url):
         with Database.open(url) as database:
             if not stored(database):
                 fill(database, arguments.reconciles)

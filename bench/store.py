@@ -1,25 +1,23 @@
-"""Measures the store: ingestion, size, query times and bulk reading.
+"""Measures the store: ingestion, size, bulk reading and the check of the size limit.
 
-    python -m bench.store --reconciles 1000000 [--database FILE | --postgres]
+    python -m bench.store --reconciles 1000000 [--database FILE_OR_URL | --postgres]
 
 Each reconcile is small: a new custom object, one ConfigMap apply and one status patch, with their
 intents and three events. One in a hundred is of the same busy object. The bodies have the shape that
 kube-apiserver 1.34 gives them, and the requests are those of bench/widgets.py. CPU is this process's, so
 it leaves out the PostgreSQL server.
 
-bench.replay and bench.console take the same file. One that exists is used as it is, and then ingestion and
-size are not measured.
+bench.commands, bench.replay and bench.console take the same database. One that has history is used as it is,
+and then ingestion and size are not measured.
 """
 
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
-import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import uuid
@@ -33,7 +31,9 @@ import sqlalchemy as sa
 from decklog.bus import Bus, NatsOptions
 from decklog.data.events import Batch, BatchType, Change, ChangeType, Feed, Position
 from decklog.data.objects import Item, Kind
+from decklog.data.quota import QuotaShare, QuotaSync, QuotaUsage
 from decklog.data.records import (
+    Failure,
     HistoryEntry,
     Intent,
     Op,
@@ -48,18 +48,13 @@ from decklog.data.records import (
 from decklog.sandbox import NatsServer, PostgresServer
 from decklog.service.health import Health
 from decklog.store import (
-    events,
-    history,
     ingest,
-    objects,
     positions,
     records,
     retention,
     schema,
-    summary,
-    why,
 )
-from decklog.store.database import Database, Transaction
+from decklog.store.database import Database
 from decklog.store.history import HistoryFilter
 from decklog.store.recorder import run_recorder
 
@@ -67,6 +62,7 @@ WIDGET = Kind("bench.decklog.dev", "v1", "Widget", "widgets")
 CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
 PER_TRANSACTION = 1000
 PER_SECOND = 100
+TROUBLED_KEYS = 200
 START = time.time() - 86400
 
 encode = msgspec.json.encode
@@ -170,7 +166,13 @@ def fill(database: Database, count: int) -> dict[str, float]:
         spent[f"{what}_cpu"] += time.process_time() - cpu
         spent[f"{what}_wall"] += time.perf_counter() - wall
 
-    groups, position = work(count), Position()
+    # Both kinds are listed, and found empty, before anything happens.
+    marks = [(1, WIDGET, BatchType.BEGIN, 0), (2, WIDGET, BatchType.END, 1)]
+    marks += [(3, CONFIG_MAP, BatchType.BEGIN, 0), (4, CONFIG_MAP, BatchType.END, 3)]
+    listings = [(n, Batch(Feed(kind), type_, START, listing=begin)) for n, kind, type_, begin in marks]
+    groups, position = work(count), Position("bench", len(listings))
+    ingest.store_events(database, Position(), position, listings)
+    ingest.store_history(database, Position(), position, [])
     while some := [group for _, group in zip(range(PER_TRANSACTION // 50), groups, strict=False)]:
         numbered = list(enumerate((batch for three, _ in some for batch in three), position.sequence + 1))
         entries, to = [entry for _, group in some for entry in group], Position("bench", numbered[-1][0])
@@ -193,85 +195,68 @@ def stored(database: Database, controller: str = "widgets") -> int:
         return int(tx.scalar(count.filter_by(cluster=tx.cluster, controller=controller)))
 
 
+def troubles(count: int) -> Iterator[Record]:
+    """A second controller: 2% of failures, some of them hot loops, and tenants whose quotas keep changing."""
+    for number in range(count // 50):
+        key, at = number % TROUBLED_KEYS, START + number / 2
+        error = Failure("ValueError", f"attempt {number} failed")
+        yield Record(
+            *(f"f{number:019x}", "troubled", WIDGET.ref("troubled", f"key-{key}"), "worker-2", at, 0.01),
+            outcome=Outcome.ERROR,
+            triggers=[Trigger(TriggerType.RETRY, at)],
+            error=error,
+            throttled="" if key % 10 else "data.value was rewritten",
+        )
+        shares = tuple(QuotaShare(f"space-{n}", str(number // TROUBLED_KEYS % 5), "50") for n in range(10))
+        usage = QuotaUsage(0, "pods", "50", str(number // TROUBLED_KEYS % 5 * 10), shares)
+        yield Record(
+            *(f"e{number:019x}", "troubled", WIDGET.ref("troubled", f"tenant-{key}"), "worker-2", at, 0.01),
+            outcome=Outcome.OK,
+            quota=QuotaSync(f"tenant-{key}", f"uid-{key}", 1, (usage,)),
+        )
+
+
+def generate(url: str, count: int) -> None:
+    """Add what the database lacks of `fill` and `troubles`."""
+    with Database.open(url) as database:
+        if not stored(database):
+            fill(database, count)
+        records = troubles(0 if stored(database, "troubled") else stored(database))
+        while some := list(itertools.islice(records, 1000)):
+            with database.read() as tx:
+                before = positions.stored(tx, positions.Stream.HISTORY)
+            ingest.store_history(database, before, Position(before.epoch, before.sequence + 1), some)
+
+
 def parse_arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--reconciles", type=int, default=100_000, help="For a new database.")
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--database", type=Path, help="An SQLite file to keep.")
+    where.add_argument("--database", help="An SQLite file, or the URL of a database, to fill and keep.")
     where.add_argument("--postgres", action="store_true", help="Use a temporary PostgreSQL server.")
     return parser.parse_args()
 
 
 @contextlib.contextmanager
-def workspace(arguments: argparse.Namespace) -> Iterator[tuple[Path, str, str]]:
-    """A temporary folder, the URL of the chosen database, and that of an empty one on the same engine."""
+def workspace(arguments: argparse.Namespace) -> Iterator[tuple[Path, str]]:
+    """A temporary folder, and the URL of the chosen database."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if arguments.postgres:
             with PostgresServer(folder / "postgres") as server:
-                yield folder, server.create_database(), server.create_database()
+                yield folder, server.create_database()
         else:
-            path = arguments.database or folder / "history.db"
-            yield folder, f"sqlite:///{path}", f"sqlite:///{folder / 'empty.db'}"
+            chosen = arguments.database or str(folder / "history.db")
+            yield folder, chosen if "://" in chosen else f"sqlite:///{Path(chosen).absolute()}"
 
 
 def milliseconds(call: Callable[[], object]) -> float:
     took = []
-    for _ in range(5):
+    for _ in range(3):
         start = time.perf_counter()
         call()
         took.append(time.perf_counter() - start)
     return statistics.median(took) * 1000
-
-
-def query_times(database: Database, url: str, count: int, scratch: Path) -> dict[str, float]:
-    name, now = f"widget-{count // 2 + 1}", time.time()
-    queries: dict[str, Callable[[Transaction], object]] = {
-        "history": lambda tx: history.page(tx, HistoryFilter()),
-        "object_history": lambda tx: history.page(
-            tx, HistoryFilter(primary=objects.parse(tx, f"widget/{name}"))
-        ),
-        "busy_object_history": lambda tx: history.page(
-            tx, HistoryFilter(primary=objects.parse(tx, "widget/busy"))
-        ),
-        "kind_history": lambda tx: history.page(tx, HistoryFilter(primary=objects.parse(tx, "widgets"))),
-        "wrote": lambda tx: history.page(tx, HistoryFilter(wrote=objects.parse(tx, f"configmap/{name}"))),
-        "failures": lambda tx: history.page(tx, HistoryFilter(outcomes=history.FAILURES)),
-        "tail": lambda tx: history.tail(tx, HistoryFilter(), history.last_serial(tx) - 10),
-        "events": lambda tx: events.page(tx, events.EventFilter()),
-        "object_events": lambda tx: events.page(
-            tx, events.EventFilter(object=objects.parse(tx, "widget/busy"))
-        ),
-        "show": lambda tx: records.load(
-            tx, history.page(tx, HistoryFilter(), limit=1, oldest_first=True).items[0].id[:12]
-        ),
-        "why": lambda tx: why.explain(tx, objects.find(tx, f"configmap/{name}")),
-        "why_busy": lambda tx: why.explain(tx, objects.find(tx, "configmap/busy"), field="data.value"),
-        "activity": lambda tx: summary.activity(tx, START, now, minutes=10),
-        "failing": lambda tx: summary.failing(tx, HistoryFilter()),
-        "hot_loops": lambda tx: summary.hot_loops(tx, HistoryFilter()),
-    }
-
-    def ask(query: Callable[[Transaction], object]) -> None:
-        with database.read() as tx:
-            query(tx)
-
-    def command(*arguments: str) -> None:
-        program, environment = (
-            Path(sys.executable).with_name("decklog"),
-            os.environ | {"DECKLOG_DATABASE_URL": url},
-        )
-        # An installed package has its bytecode, which a checkout may have been told not to write.
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
-        subprocess.run([program, *arguments], env=environment, check=True, capture_output=True)
-
-    return {
-        f"{label}_ms": milliseconds(lambda query=query: ask(query)) for label, query in queries.items()
-    } | {
-        "history_command_ms": milliseconds(lambda: command("history", f"widget/{name}")),
-        "why_command_ms": milliseconds(lambda: command("why", f"configmap/{name}")),
-    }
 
 
 def sizes(database: Database, count: int) -> dict[str, float]:
@@ -280,6 +265,16 @@ def sizes(database: Database, count: int) -> dict[str, float]:
             "bytes_per_reconcile": retention.size_on_disk(tx) / count,
             "estimated_bytes_per_reconcile": retention.size(tx) / count,
         }
+
+
+def size_check(database: Database) -> dict[str, float]:
+    """What retention does every ten minutes once the database's files have reached the size limit."""
+
+    def check() -> None:
+        with database.read() as tx:
+            retention.size(tx)
+
+    return {"size_check_ms": milliseconds(check)}
 
 
 def bulk_reading(database: Database) -> dict[str, float]:
@@ -315,14 +310,15 @@ async def recorder_alone(url: str, nats_url: str, count: int) -> dict[str, float
 
 def main() -> None:
     arguments = parse_arguments(__doc__)
-    with workspace(arguments) as (folder, url, empty), Database.open(url) as database:
+    with workspace(arguments) as (_, url), Database.open(url) as database:
         figures: dict[str, float] = {}
         if not stored(database):
             figures |= fill(database, arguments.reconciles) | sizes(database, arguments.reconciles)
         count = figures["reconciles"] = stored(database)
-        figures |= query_times(database, url, count, folder) | bulk_reading(database)
-        with NatsServer(folder / "nats") as nats:
-            figures |= asyncio.run(recorder_alone(empty, nats.url, min(count, 20_000)))
+        figures |= bulk_reading(database) | size_check(database)
+    empty = argparse.Namespace(database=None, postgres=not database.is_sqlite)
+    with workspace(empty) as (folder, url), NatsServer(folder / "nats") as nats:
+        figures |= asyncio.run(recorder_alone(url, nats.url, min(count, 20_000)))
     print(json.dumps({name: round(figure, 1) for name, figure in figures.items()}, indent=2))
 
 
