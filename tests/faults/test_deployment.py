@@ -13,7 +13,7 @@ from decklog.testing import wait
 from tests.chaos.breaks import BREAKS
 from tests.chaos.campaign import parse, plan, run_seed
 from tests.chaos.edits import Editor
-from tests.chaos.faults import ambush, full, paused, silenced
+from tests.chaos.faults import PAST_A_LEASE, ambush, full, paused, silenced
 from tests.chaos.oracle import Oracle
 from tests.chaos.site import Site
 
@@ -93,6 +93,23 @@ def test_guarantee_2_no_write_starts_after_the_lease(site, editor, oracle, stall
     assert not [
         write for write in oracle.writes() if write.id.startswith(reconcile) and write.at > taken_over
     ]
+    assert not oracle.judge()
+
+
+@pytest.mark.parametrize("moment", ["mid-listing", "between intent and write"])
+def test_guarantee_2_part_that_is_paused_at_a_bad_moment_is_replaced(site, editor, oracle, moment):
+    def pause(member):
+        member.pause()
+
+    with editor:
+        if moment == "mid-listing":
+            victim = ambush(
+                site, lambda r: r.is_list, pause, lambda: site.cluster.call(site.api.cut_watches())
+            )
+        else:  # Told to come back later, it holds a stored intent whose write the server has not seen.
+            victim = ambush(site, lambda r: r.is_ticket, pause, editor.create, forward=False, status=429)
+        with paused(victim):
+            time.sleep(PAST_A_LEASE)
     assert not oracle.judge()
 
 
