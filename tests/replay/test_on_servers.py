@@ -62,7 +62,7 @@ def verbs_since(plane, offset, wanted):
     return {entry["verb"] for entry in map(json.loads, lines) if wanted(entry)}
 
 
-async def test_replay_is_exact_and_harmless(control_plane, remote_control_plane, tmp_path):
+async def test_guarantee_10_replay_is_exact_and_harmless(control_plane, remote_control_plane, tmp_path):
     with Cluster(control_plane.kubeconfig) as cluster, Cluster(remote_control_plane.kubeconfig) as remote:
         namespace = populate(cluster, remote)
         with Rig(control_plane, busy, namespaces=[namespace]) as rig:
