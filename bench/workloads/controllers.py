@@ -6,6 +6,7 @@ gone quiet. It is then restarted, which shows what a pass over a settled object 
 """
 
 import base64
+import functools
 import gzip
 import json
 from collections.abc import Callable
@@ -57,10 +58,11 @@ async def _gardener(trial: Trial) -> Figures:
     return await _measure(cluster, gardener_required_runtime.controller, count, is_right)
 
 
-async def _greenhouse(trial: Trial) -> Figures:
+async def _greenhouse(trial: Trial, *, references: bool = False) -> Figures:
     """100 installed Plugins share a definition and a Secret, on 5 Clusters, in an organization of 10 Teams.
 
     Each Cluster is a namespace of the one control plane, reached through its own kubeconfig.
+    With `references`, every Plugin also reads a value from one PluginPreset, and leaves its mark there.
     """
     cluster, clusters = trial.cluster, [f"edge-{number}" for number in range(_size(trial, 5))]
     await _install(cluster, greenhouse_plugin.controller)
@@ -76,6 +78,10 @@ async def _greenhouse(trial: Trial) -> Figures:
         await _add(cluster, greenhouse.Cluster, name, status=_READY)
     options: list[Object] = [{"name": f"app.option{number}", "value": number} for number in range(10)]
     options.append({"name": "password", "valueFrom": {"secret": {"name": "login", "key": "password"}}})
+    if references:
+        await _add(cluster, greenhouse.PluginPreset, "shared", spec={"region": "eu"})
+        ref = {"kind": "PluginPreset", "name": "shared", "expression": "object.spec.region"}
+        options.append({"name": "region", "valueFrom": {"ref": ref}})
     common = {"pluginDefinitionRef": {"kind": "PluginDefinition", "name": "app"}, "optionValues": options}
     release = {"release": _helm_release()}
 
@@ -90,12 +96,13 @@ async def _greenhouse(trial: Trial) -> Figures:
 
     count = 20 * len(clusters)
     await send_all(install(f"p{number}", where) for number, where in enumerate(clusters * 20))
-    figures = await _measure(
-        cluster, greenhouse_plugin.controller, count, is_right, DECKLOG_GREENHOUSE_PLUGIN_DNS_DOMAIN="a.test"
-    )
+    settings = {"DNS_DOMAIN": "example.com", "INTEGRATION_ENABLED": str(references).lower()}
+    env = {f"DECKLOG_GREENHOUSE_PLUGIN_{name}": value for name, value in settings.items()}
+    figures = await _measure(cluster, greenhouse_plugin.controller, count, is_right, **env)
     values = [each["spec"]["values"] for each in await cluster.items(_path(greenhouse.HelmRelease))]
     named = [each["global"]["greenhouse"]["clusterNames"] for each in values]
     require(named == [sorted(clusters)] * count, "a HelmRelease is missing, or lacks a Cluster's name")
+    require(all(("region" in each) == references for each in values), "a reference is not resolved")
     return figures
 
 
@@ -210,6 +217,7 @@ async def _add(
 WORKLOADS = [
     Workload("gardener", tuple(_FACTORS), _gardener),
     Workload("greenhouse", tuple(_FACTORS), _greenhouse),
+    Workload("greenhouse-references", tuple(_FACTORS), functools.partial(_greenhouse, references=True)),
     Workload("overcommit", tuple(_FACTORS), _overcommit),
     Workload("kyma", tuple(_FACTORS), _kyma),
 ]

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from decklog.data.records import Outcome
 from decklog.workers.controllers.greenhouse_plugin.resources import (
+    GREENHOUSE,
     Cluster,
     HelmRelease,
     Plugin,
@@ -139,6 +141,40 @@ def test_p17_targets_carry_the_ids_of_the_plugins_that_read_them(org):
     assert marks(org, "preset", PluginPreset) == ("true", "Plugin/earlier")
     org.delete(Plugin, "second")
     assert marks(org, "target") == ("true", None)
+
+
+def test_p16_a_targets_annotations_and_status_are_followed(org):
+    org.definition()
+    org.plugin("target", metadata={"annotations": {gh("reconcile"): "first"}})
+    annotation = reference("a", f"object.metadata.annotations['{gh('note')}']", name="target")
+    org.annotate(Plugin, {"note": "old"}, "target")
+    org.plugin(options=[annotation, reference("b", "object.status.lastReconciledAt", name="target")])
+    org.annotate(Plugin, {"note": "new"}, "target")
+    assert org.values() == {"a": "new", "b": "first"}
+    org.annotate(Plugin, {"reconcile": "second"}, "target")
+    assert org.values() == {"a": "new", "b": "second"}
+
+
+def test_p17_plugins_that_share_a_target_neither_conflict_nor_wake_each_other(org):
+    org.definition()
+    spec = {"clusterSelector": {}, "plugin": {"pluginDefinitionRef": {"name": "def"}}}
+    org.apply("PluginPreset", "preset", spec, labels={gh("integration"): "true"})
+    options = [reference("a", "object.metadata.name", kind="PluginPreset", name="preset")]
+    spec = {"pluginDefinitionRef": {"kind": "PluginDefinition", "name": "def"}, "optionValues": options}
+    names = [f"reader-{number}" for number in range(6)]
+    org.rig.stop()
+    for name in names:
+        metadata = {"name": name, "namespace": org.name}
+        org.rig.create({"apiVersion": GREENHOUSE, "kind": "Plugin", "metadata": metadata, "spec": spec})
+    org.rig.start()
+    org.rig.settle()
+    assert sorted(marks(org, "preset", PluginPreset)[1].split(";")) == [f"Plugin/{name}" for name in names]
+    passes = [record for name in names for record in org.rig.records(name)]
+    assert Outcome.CONFLICT not in {record.outcome for record in passes}
+    mark = org.rig.mark()
+    org.delete(Plugin, names[0])
+    woken = [trigger.ref for record in org.rig.records(since=mark) for trigger in record.triggers]
+    assert "PluginPreset" not in {ref.kind for ref in woken if ref}
 
 
 def test_plugins_that_read_each_other_settle(org):

@@ -12,6 +12,7 @@ from .resources import (
     DEFINITIONS,
     OWNED_BY,
     SHARED_CHARTS,
+    TARGETS,
     Cluster,
     ClusterPluginDefinition,
     Definition,
@@ -28,6 +29,8 @@ from .resources import (
 TRACKING_ID = "greenhouse.sap/tracking-id"
 _PREFIX = "DECKLOG_GREENHOUSE_PLUGIN_"
 _EXISTENCE = ["metadata.uid"]  # No update changes it, so only arrivals and removals count.
+_METADATA = ("labels", "finalizers", "ownerReferences", "deletionTimestamp")
+_ALL_BUT_ANNOTATIONS = ["spec", "status", *(f"metadata.{name}" for name in _METADATA)]
 
 # A pass may have to wait its turn for Helm, render twice and then warm a mirror.
 controller = Controller("greenhouse-plugin", Plugin, settings=Settings, timeout=timedelta(minutes=5))
@@ -134,6 +137,11 @@ def _definition_changed(old: Definition, new: Definition) -> bool:
     return (old.spec, old.status.ready) != (new.spec, new.status.ready)
 
 
+def _annotations_changed(old: Resource, new: Resource) -> bool:
+    """Not the tracking ids, or each Plugin that marks a target would wake all the others that read it."""
+    return old.metadata.annotations | {TRACKING_ID: ""} != new.metadata.annotations | {TRACKING_ID: ""}
+
+
 # By name instead of by owner, so that one that has not been adopted yet counts too.
 controller.watches(HelmRelease, lambda release, _: [release.key])
 controller.watches(HelmChart, _built_from, on=_EXISTENCE)
@@ -143,5 +151,9 @@ controller.watches(Cluster, _in_namespace, on=_EXISTENCE)
 controller.watches(Cluster, _on_cluster, when=_cluster_changed)
 controller.watches(Team, _in_namespace, on=_EXISTENCE)
 controller.watches(Team, _owned_by, on=["metadata.labels"])
-controller.watches(Plugin, _referring_to)
-controller.watches(PluginPreset, _referring_to, optional=True)
+for _target in TARGETS.values():
+    _optional = _target is PluginPreset
+    controller.watches(_target, _referring_to, on=_ALL_BUT_ANNOTATIONS, optional=_optional)
+    controller.watches(
+        _target, _referring_to, on=["metadata.annotations"], when=_annotations_changed, optional=_optional
+    )
