@@ -13,7 +13,7 @@ from decklog import DecklogError
 _MAX_DEPTH = 100
 _MAX_EXPANDED = 4 << 20  # Roughly bytes, with aliases expanded: above what the API server stores.
 _MAX_SELECTED = 16 << 20
-_SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
+_SEPARATOR = re.compile(r"---(?<![^\n]---)(?=\s|\Z)")  # `^---` would be tried at every character.
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 _TRUE = "y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON"
 _TAG = "tag:yaml.org,2002:"
