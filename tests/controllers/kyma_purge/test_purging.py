@@ -29,12 +29,13 @@ def meanwhile(monkeypatch):
     """`meanwhile(action)` runs it between a purge's first list of objects and its first patch."""
 
     def meanwhile(action):
-        send = LiveBackend.write
+        send, acting = LiveBackend.write, None
 
         async def write(backend, write, target, body):
+            nonlocal acting
             if target.remote:
-                monkeypatch.setattr(LiveBackend, "write", send)
-                await asyncio.to_thread(action)
+                acting = acting or asyncio.create_task(asyncio.to_thread(action))
+                await acting
             return await send(backend, write, target, body)
 
         monkeypatch.setattr(LiveBackend, "write", write)
@@ -160,7 +161,7 @@ def test_k10_a_kyma_that_changes_during_its_purge_is_purged_once(rig, case, mean
 
 def test_k11_a_cluster_that_dies_during_a_purge_is_not_asked_about_each_object(case, meanwhile, monkeypatch):
     monkeypatch.setattr(remotes, "TIMEOUT_SECONDS", 2)
-    guards = [case.plant(name=name) for name in "abc"]
+    guards = [case.plant(name=name) for name in "abcdefghijkl"]
     meanwhile(case.plane.apiserver.pause)
     case.give_access()
     try:
@@ -168,9 +169,9 @@ def test_k11_a_cluster_that_dies_during_a_purge_is_not_asked_about_each_object(c
         record = case.rig.wait(lambda: next((r for r in case.rig.records(case.name) if r.writes[1:]), None))
     finally:
         case.plane.apiserver.resume()
-    assert [write.ref.kind for write in record.writes] == ["Instance", "Event"]
+    assert [write.ref.kind for write in record.writes] == ["Instance"] * 8 + ["Event"]  # Those under way.
     case.wait_released()
-    assert [finalizers() for finalizers in guards] == [[], [], []]
+    assert [finalizers() for finalizers in guards] == [[]] * 12
 
 
 def test_k13_purges_are_counted_and_timed(rig, case):

@@ -12,6 +12,7 @@ PATIENCE = timedelta(minutes=5)
 
 _DEFINITIONS_PER_PAGE = 50  # A CRD with its schemas can take a megabyte.
 _KINDS_AT_ONCE = 8  # So that a kind whose webhook hangs does not hold up the rest.
+_OBJECTS_AT_ONCE = 8  # Of each kind. One by one, the round trips would add up to minutes.
 _ATTEMPTS_PER_OBJECT = 5
 
 
@@ -44,16 +45,27 @@ class Purge:
     async def _strip_kind(self, kind: Kind) -> None:
         if self._lost:
             return
+        guarded: list[Object] = []
         try:
+            # All pages first, because the token for the next one expires within minutes.
             async for obj in self._remote.fetch_all(Object.of_kind(kind), metadata_only=True):
-                try:
-                    await self._strip(kind, obj)
-                except ApiError as error:
-                    await self._fail(f"{kind} {obj.key}", error)
-                    if self._lost or self._ctx.elapsed() > PATIENCE.total_seconds():
-                        return
+                if obj.metadata.finalizers:
+                    guarded.append(obj)
         except ApiError as error:
             await self._fail(str(kind), error)
+        given_up: bool = self._lost
+
+        async def strip(obj: Object) -> None:
+            nonlocal given_up
+            if given_up:
+                return
+            try:
+                await self._strip(kind, obj)
+            except ApiError as error:
+                await self._fail(f"{kind} {obj.key}", error)
+                given_up = self._lost or self._ctx.elapsed() > PATIENCE.total_seconds()
+
+        await for_each(guarded, strip, at_once=_OBJECTS_AT_ONCE)
 
     async def _strip(self, kind: Kind, obj: Object) -> None:
         # The patch holds only for the version that was read, so history has exactly what was removed.
