@@ -10,7 +10,7 @@ from datetime import timedelta
 from decklog import EVERY, Context, Controller, Keys, NotFound, View
 
 from .models import OBJECT_KINDS, Extension, ExtensionObject, Garden, Settings
-from .requirement import condition_of, conditions_for, wanted_kinds
+from .requirement import auto_enabled, condition_of, conditions_for, wanted_kinds
 
 _SPEC = ("metadata.uid", "metadata.generation")
 # What the server showed may be gone before a lagging watch delivers it, and then nothing would wake us.
@@ -38,6 +38,7 @@ def _all_if_for_garden(obj: ExtensionObject, _: View) -> Keys:
 _BY_GARDEN_TYPE = {
     kind: controller.index(model, "garden-type", _garden_types) for kind, model in OBJECT_KINDS.items()
 }
+_BY_AUTO_ENABLED = controller.index(Extension, "auto-enabled", auto_enabled)
 controller.watches(Garden, EVERY, on=_SPEC)
 controller.watches(Extension, EVERY, on=_SPEC)
 for _model in OBJECT_KINDS.values():
@@ -65,7 +66,12 @@ def _offered(extension: Extension) -> dict[str, list[str]]:
 
 def _required_by_cache(extension: Extension, ctx: Context[Settings]) -> set[str]:
     offered = _offered(extension)
-    kinds = wanted_kinds(extension, ctx.list(Garden), ctx.list(Extension) if "Extension" in offered else ())
+    enabling = [
+        other
+        for name in offered.get("Extension", ())
+        for other in ctx.list(Extension, index=(_BY_AUTO_ENABLED, name.lower()))
+    ]
+    kinds = wanted_kinds(extension, ctx.list(Garden), enabling)
     for kind, types in offered.items():
         model, index = OBJECT_KINDS[kind], _BY_GARDEN_TYPE[kind]
         if kind not in kinds and any(ctx.list(model, index=(index, name)) for name in types):

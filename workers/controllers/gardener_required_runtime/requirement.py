@@ -22,11 +22,15 @@ def wanted_kinds(
     return {offer.kind for offer in extension.spec.resources if (offer.kind, offer.type.lower()) in wanted}
 
 
+def auto_enabled(extension: Extension) -> list[str]:
+    """The types that it enables for the garden, in lower case."""
+    offers = extension.spec.resources
+    return [each.type.lower() for each in offers if each.kind == "Extension" and "garden" in each.auto_enable]
+
+
 def _wanted(garden: Garden | None, extensions: Sequence[Extension]) -> Iterator[tuple[str, str]]:
     for extension in extensions:
-        for offer in extension.spec.resources:
-            if offer.kind == "Extension" and "garden" in offer.auto_enable:
-                yield offer.kind, offer.type
+        yield from (("Extension", name) for name in auto_enabled(extension))
     if garden is None:
         return
     if (backup := garden.spec.virtual_cluster.etcd.main.backup) is not None:
