@@ -4,6 +4,7 @@
 - Triggers for a waiting key merge, so the queue holds at most one entry for each key.
 - Changes go before resyncs and repeated retries, which still get every fourth turn.
 - A key has at most one timer: its backoff, or its own request to run again.
+- A key that has only debounced triggers waits until they pause, but not for ever.
 """
 
 import asyncio
@@ -20,12 +21,19 @@ TRIGGER_LIMIT = 32
 
 _FIRST_BACKOFF_SECONDS = 0.01
 _PROMPT_RETRIES = 3
+_DEBOUNCE_LIMIT = 20  # The longest wait, in debounce periods.
 
 
 @dataclass(slots=True)
 class _Timer:
     due: float
     type: TriggerType
+    handle: asyncio.TimerHandle
+
+
+@dataclass(slots=True)
+class _Burst:
+    began: float
     handle: asyncio.TimerHandle
 
 
@@ -42,20 +50,28 @@ class Queue:
         self._routine: OrderedDict[Key, None] = OrderedDict()
         self._timers: dict[Key, _Timer] = {}
         self._held: dict[Key, asyncio.TimerHandle] = {}
+        self._bursts: dict[Key, _Burst] = {}
         self._turn = 0
         self._ready = ready
         self._now = now
         self._max_backoff = max_backoff_seconds
 
-    def add(self, key: Key, trigger: Trigger) -> None:
+    def add(self, key: Key, trigger: Trigger, debounce_seconds: float = 0) -> None:
+        burst = self._end_burst(key)
+        if debounce_seconds > 0 and (burst or key not in self.waiting):
+            loop = asyncio.get_running_loop()
+            began = burst.began if burst else loop.time()
+            due = min(loop.time() + debounce_seconds, began + _DEBOUNCE_LIMIT * debounce_seconds)
+            if due > loop.time():
+                self._bursts[key] = _Burst(began, loop.call_at(due, self._calmed, key))
         triggers = self.waiting.setdefault(key, [])
         if len(triggers) < TRIGGER_LIMIT:
             if not triggers or triggers[-1] != trigger:
                 triggers.append(trigger)
         elif all(extra.tag != trigger.tag for extra in triggers[TRIGGER_LIMIT:]):
             triggers.append(Trigger(trigger.type, trigger.at, tag=trigger.tag))
-        if key not in self.running and key not in self._held:
-            self._line_up(key, self._is_fresh(key, trigger))
+        if self._is_free(key):
+            self._line_up(key, burst is not None or self._is_fresh(key, trigger))
 
     def retract(self, key: Key, digest: str) -> None:
         """Take back what a running key's own write has triggered."""
@@ -101,6 +117,7 @@ class Queue:
     def drop(self, key: Key) -> None:
         """Remove the key's triggers, timer and failures."""
         self._cancel_timer(key)
+        self._end_burst(key)
         for entries in (self.waiting, self.failures, self._fresh, self._routine):
             entries.pop(key, None)
 
@@ -119,6 +136,9 @@ class Queue:
             self._cancel_timer(key)
             self._set_timer(key, timer.due, timer.type)
 
+    def _is_free(self, key: Key) -> bool:
+        return key not in self.running and key not in self._held and key not in self._bursts
+
     def _is_fresh(self, key: Key, trigger: Trigger) -> bool:
         if trigger.type is TriggerType.RETRY:
             return self.failures.get(key, 0) <= _PROMPT_RETRIES
@@ -134,7 +154,19 @@ class Queue:
 
     def _resume(self, key: Key) -> None:
         self._held.pop(key, None)
-        if triggers := self.waiting.get(key):
+        self._offer(key)
+
+    def _calmed(self, key: Key) -> None:
+        self._end_burst(key)
+        self._offer(key)
+
+    def _end_burst(self, key: Key) -> _Burst | None:
+        if (burst := self._bursts.pop(key, None)) is not None:
+            burst.handle.cancel()
+        return burst
+
+    def _offer(self, key: Key) -> None:
+        if (triggers := self.waiting.get(key)) and self._is_free(key):
             self._line_up(key, any(self._is_fresh(key, trigger) for trigger in triggers))
 
     def _set_timer(self, key: Key, due: float, type: TriggerType) -> None:

@@ -119,7 +119,7 @@ class Runner:
         self._tasks = asyncio.TaskGroup()
         self._takeovers: dict[object, int] = {}
         self._echoes: OrderedDict[str, Key] = OrderedDict()
-        self._for_every: dict[str, Trigger] = {}
+        self._for_every: dict[tuple[str, float], Trigger] = {}
         self._hot_loops = HotLoops(controller.field_manager)
         self._stalls = Stalls()
         self._mutations = Mutations()
@@ -140,15 +140,16 @@ class Runner:
         found = triggers_for(
             self.controller, self.hosted.settings, self._world.cache, kind, old, new, self._now()
         )
-        for key, trigger in found:
+        for key, trigger, debounce in found:
             if key is EVERY:
-                self._for_every[trigger.tag] = trigger  # Fanned out once, however many changes came together.
+                # Fanned out once, however many changes came together.
+                self._for_every[trigger.tag, debounce] = trigger
                 self.wake.set()
             elif key != author and partition_bit(key) & self.open:
-                self.queue.add(key, trigger)
+                self.queue.add(key, trigger, debounce)
 
     def resync(self) -> None:
-        self._for_every[""] = Trigger(TriggerType.RESYNC, self._now())
+        self._for_every["", 0] = Trigger(TriggerType.RESYNC, self._now())
         self.wake.set()
 
     def expect_echo(self, key: Key, digest: str, streamed: bool) -> None:
@@ -165,7 +166,8 @@ class Runner:
                 await self.wake.wait()
                 self.wake.clear()
                 while self._for_every:
-                    self._add_all(self.open, self._for_every.popitem()[1])
+                    (_, debounce), trigger = self._for_every.popitem()
+                    self._add_all(self.open, trigger, debounce)
                 await self._world.history.wait_below(BUFFER_BYTES)
                 if self._may_start() and (popped := self.queue.pop()):
                     self._start(*popped)
@@ -259,10 +261,10 @@ class Runner:
     def _about(self, turn: _Turn) -> dict[str, str]:
         return {"controller": self.controller.name, "key": str(turn.key), "id": turn.id}
 
-    def _add_all(self, partitions: int, trigger: Trigger) -> None:
+    def _add_all(self, partitions: int, trigger: Trigger, debounce_seconds: float = 0) -> None:
         for key in self._world.cache.tables[self.controller.kind].items:
             if partition_bit(key) & partitions:
-                self.queue.add(key, trigger)
+                self.queue.add(key, trigger, debounce_seconds)
 
     def _gained(self, partitions: int) -> None:
         self._takeovers[ticket := object()] = partitions

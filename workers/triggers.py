@@ -20,8 +20,8 @@ def triggers_for(
     old: Item | None,
     new: Item | None,
     at: float,
-) -> Iterator[tuple[Key | Every, Trigger]]:
-    """The keys to wake. A key without an object wakes only for that object's own deletion."""
+) -> Iterator[tuple[Key | Every, Trigger, float]]:
+    """The keys to wake, each with its debounce. One without an object wakes only for its own deletion."""
     item = new or old
     assert item is not None
     change = TriggerType.MODIFIED if old and new else TriggerType.ADDED if new else TriggerType.DELETED
@@ -36,8 +36,8 @@ def triggers_for(
             continue
         trigger = Trigger(change, at, kind.ref(item.namespace, item.name), item.digest, tag)
         if keys is EVERY:
-            yield EVERY, trigger
+            yield EVERY, trigger, watch.debounce_seconds
             continue
         for key in sorted(keys):
             if (kind == controller.kind and key == item.key) or cache.get(controller.kind, key):
-                yield key, trigger
+                yield key, trigger, watch.debounce_seconds

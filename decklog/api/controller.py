@@ -150,6 +150,7 @@ class Controller(Generic[P, S]):
         on: Sequence[str] = (),
         when: Callable[[R, R], bool] | None = None,
         tag: str = "",
+        debounce: timedelta = timedelta(0),
         optional: bool = False,
     ) -> None:
         """Cache a kind, and wake `keys(obj, view)` for both the old and the new version of a changed one.
@@ -157,12 +158,15 @@ class Controller(Generic[P, S]):
         An update counts only if one of the dotted JSON paths in `on` differs, and `when(old, new)` holds.
         Creations and deletions always count. `ctx.only(tag)` tells a pass that nothing else woke it.
         If `keys` or `when` raises, every key wakes.
+
+        With `debounce`, a key waits until such changes pause for that long, so that one pass answers a
+        burst. It waits at most 20 times as long in all, and not at all once something else wakes it.
         """
 
         def mapped(item: Item, view: View) -> Keys:
             return EVERY if keys is EVERY else keys(decode(model, item), view)
 
-        self._watch(Watch(model, mapped, tuple(on), when, tag), optional)
+        self._watch(Watch(model, mapped, tuple(on), when, tag, debounce.total_seconds()), optional)
 
     def index(self, model: type[R], name: str, values: Callable[[R], Iterable[str]]) -> Index:
         """Declare an index for `ctx.list(model, index=(the_index, value))`.

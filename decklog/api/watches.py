@@ -109,6 +109,7 @@ class Watch:
     on: tuple[str, ...] = ()
     when: Callable[[Any, Any], bool] | None = None
     tag: str = ""
+    debounce_seconds: float = 0
 
     def woken(self, old: Item | None, new: Item | None, view: View) -> set[Key] | Every:
         """The keys for the old and the new version together."""

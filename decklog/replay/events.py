@@ -144,7 +144,7 @@ class EventReplay:
             kind, new = event.feed.kind, None if event.type is ChangeType.DELETED else change.item
             old = view.tables[kind].put(change.item.key, new) or (None if new else change.item)
             woken: dict[Key, list[Trigger]] = {}
-            for keys, trigger in triggers_for(controller, self._settings, view, kind, old, new, event.at):
+            for keys, trigger, _ in triggers_for(controller, self._settings, view, kind, old, new, event.at):
                 for key in sorted(primaries) if keys is EVERY else (keys,):
                     woken.setdefault(key, []).append(trigger)
             for key in filter(self._wanted, woken):

@@ -120,3 +120,42 @@ async def test_forgotten_key_loses_its_triggers_and_timer(queue):
     queue.add(A, change())
     queue.forget(lambda key: key == A)
     assert await queue.at(1000) is None
+
+
+async def ready_within(queue, seconds):
+    async with asyncio.timeout(seconds):
+        while not (popped := queue.pop()):
+            await asyncio.sleep(0.001)
+    return popped
+
+
+async def test_debounced_changes_wait_and_run_together(queue):
+    queue.add(A, change("1"), 0.01)
+    queue.add(A, change("2"), 0.01)
+    assert queue.pop() is None
+    assert await ready_within(queue, 30) == (A, [change("1"), change("2")])
+
+
+async def test_a_burst_that_never_pauses_still_runs(queue):
+    async with asyncio.timeout(30):
+        while not queue.pop():
+            queue.add(A, change(), 0.01)
+            await asyncio.sleep(0)
+
+
+async def test_any_other_trigger_ends_a_debounce_and_is_not_delayed_by_one(queue):
+    queue.add(A, change("1"), 1000)
+    queue.add(A, RESYNC)
+    queue.add(A, change("2"), 1000)
+    assert queue.pop() == (A, [change("1"), RESYNC, change("2")])
+
+
+async def test_a_debounce_outlasts_the_running_pass(queue):
+    queue.add(A, change("1"))
+    queue.pop()
+    queue.add(A, change("2"), 1000)
+    queue.finish(A)
+    assert queue.pop() is None
+    queue.drop(A)
+    queue.add(A, change("3"))
+    assert queue.pop() == (A, [change("3")])

@@ -9,6 +9,7 @@ import pytest
 from decklog import DecklogError, Metadata, Quantity
 from decklog.workers.controllers.capsule_tenant import controller
 from decklog.workers.controllers.capsule_tenant.access import binding_hash
+from decklog.workers.controllers.capsule_tenant.allowances import annotation_key, is_pressing, stored_quantity
 from decklog.workers.controllers.capsule_tenant.classes import allowed_names
 from decklog.workers.controllers.capsule_tenant.metadata import common_metadata, plan_metadata
 from decklog.workers.controllers.capsule_tenant.models import (
@@ -20,7 +21,7 @@ from decklog.workers.controllers.capsule_tenant.models import (
     Subject,
     Tenant,
 )
-from decklog.workers.controllers.capsule_tenant.quotas import Pool, annotation_key, stored_quantity
+from decklog.workers.controllers.capsule_tenant.quotas import Pool
 
 FORCED = {"capsule.clastix.io/tenant": "t", "kubernetes.io/metadata.name": "n"}
 
@@ -124,6 +125,31 @@ def test_c20_each_member_may_add_exactly_what_the_tenant_has_left():
         shared = pool(limit, uses)
         for n, used in enumerate(amounts):
             assert Quantity.parse(str(shared.hard(f"n{n}")["r"])).nanos == used + left
+
+
+def synced(limit, total, then, now):
+    """A quota that used `then` of the Tenant's `total` at the last sync."""
+    notes = {"quota.capsule.clastix.io/hard-r": str(limit), "quota.capsule.clastix.io/used-r": str(total)}
+    spec, status = {"hard": {"r": str(max(limit - total, 0) + then)}}, {"used": {"r": str(now)}}
+    return msgspec.convert(
+        {"metadata": {"annotations": notes}, "spec": spec, "status": status}, ResourceQuota
+    )
+
+
+def test_c20_changes_that_may_wait_take_less_than_half_of_what_was_left():
+    rng, waited = random.Random(20), 0
+    for _ in range(500):
+        limit, before = rng.randrange(300), [rng.randrange(5, 30) for _ in range(rng.randrange(1, 6))]
+        after = [use + rng.randrange(-5, 20) for use in before]
+        quotas = [synced(limit, sum(before), then, now) for then, now in zip(before, after, strict=True)]
+        if before != after and not any(is_pressing(quota, len(quotas)) for quota in quotas):
+            assert 2 * abs(sum(after) - sum(before)) < limit - sum(before)
+            waited += 1
+    assert waited > 50
+
+
+def test_c20_at_the_limit_any_change_is_pressing():
+    assert [is_pressing(synced(10, 12, 4, now), 3) for now in (3, 4, 5)] == [True, False, True]
 
 
 def test_c20_a_fractional_binary_limit_is_not_worn_down():

@@ -7,6 +7,7 @@ from decklog import EVERY, Controller, InvalidObject, Key, Keys, Resource, View
 from decklog.kinds import Namespace, ServiceAccount
 
 from . import models
+from .allowances import is_pressing
 from .models import Child, ResourceQuota, Tenant, TenantOwner, controller_of, tenants_of
 
 # Tags of the changes that a shorter pass can answer.
@@ -67,6 +68,11 @@ def _quota_changed(old: ResourceQuota, new: ResourceQuota) -> bool:
     return state(old) != state(new)
 
 
+def _pressed_keys(quota: ResourceQuota, view: View) -> Keys:
+    tenants = filter(None, (view.get(Tenant, name) for name in tenants_of(quota)))
+    return [tenant.key for tenant in tenants if is_pressing(quota, tenant.status.size)]
+
+
 def owner_matches(tenant: Tenant, owner: TenantOwner) -> bool:
     """Whether a TenantOwner belongs to the Tenant. An invalid selector matches nothing."""
     labels = owner.metadata.labels
@@ -110,7 +116,10 @@ controller.watches(
     on=("status.used", "spec.hard", "metadata.annotations"),
     when=_quota_changed,
     tag=QUOTA,
+    # Each sync rewrites every member's quota, so the changes of a rollout are answered together.
+    debounce=timedelta(milliseconds=250),
 )
+controller.watches(ResourceQuota, _pressed_keys, on=("status.used",), tag=QUOTA)
 controller.owns(Namespace, on=_OWNED_METADATA, tag=MEMBER, verbs=("patch", "delete"))
 controller.watches(ServiceAccount, _account_keys, on=("metadata.labels",), tag=MEMBER)
 controller.watches(TenantOwner, _owner_keys, on=("metadata.labels", "spec"))

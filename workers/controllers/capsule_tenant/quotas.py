@@ -4,7 +4,6 @@ Every member may use what the Tenant has left, on top of what it uses already. A
 run under one key, so two syncs never overlap, on any number of workers.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,37 +12,11 @@ from typing import Any
 from decklog import Quantity, QuotaShare, QuotaSync, QuotaUsage, replace
 from decklog.kinds import Namespace
 
+from .allowances import HARD_PREFIX, USED_PREFIX, allowance, annotation_key, stored_quantity, used_by
 from .children import claimed, ensure_child, item_metadata, item_name
 from .declaration import LIMIT, USAGE
 from .models import ResourceQuota, Tenant, controller_of
 from .steps import Ctx, Problems, for_each
-
-_HARD_PREFIX = "quota.capsule.clastix.io/hard-"
-_USED_PREFIX = "quota.capsule.clastix.io/used-"
-_KEY_LIMIT = 63
-_NANOS_PER_MILLI = 10**6
-
-
-def stored_quantity(text: int | str) -> Quantity:
-    """An amount as a ResourceQuota holds it: the server rounds up to a whole `m`."""
-    amount = Quantity.parse(text)
-    return Quantity(amount.nanos + -amount.nanos % _NANOS_PER_MILLI, amount.notation)
-
-
-def annotation_key(prefix: str, resource: str) -> str:
-    name = resource.replace("/", "_")
-    if len(prefix + name) > _KEY_LIMIT:
-        name = hashlib.md5(name.encode(), usedforsecurity=False).hexdigest()
-    return prefix + name
-
-
-def allowance(limit: Quantity, total: Quantity, used: Quantity) -> Quantity:
-    """The `hard` of a member that uses `used` of the Tenant's `total`."""
-    return limit - total + used if total < limit else used
-
-
-def _used(quota: ResourceQuota | None, resource: str) -> Quantity:
-    return Quantity.parse(quota.status.used.get(resource, 0) if quota else 0)
 
 
 @dataclass
@@ -60,14 +33,14 @@ class Pool:
         # A forced write may answer with newer usage. That is for the next pass, which it also triggers.
         self._counted = dict(self.quotas)
         self.totals = {
-            resource: sum((_used(quota, resource) for quota in self.quotas.values()), Quantity())
+            resource: sum((used_by(quota, resource) for quota in self.quotas.values()), Quantity())
             for resource in shared
         }
 
     def hard(self, namespace: str) -> dict[str, Quantity]:
         quota = self._counted.get(namespace)
         return self.limits | {
-            resource: allowance(self.limits[resource], total, _used(quota, resource))
+            resource: allowance(self.limits[resource], total, used_by(quota, resource))
             for resource, total in self.totals.items()
         }
 
@@ -76,13 +49,13 @@ class Pool:
         return {
             annotation_key(prefix, resource): str(amount)
             for resource, total in self.totals.items()
-            for prefix, amount in ((_HARD_PREFIX, self.limits[resource]), (_USED_PREFIX, total))
+            for prefix, amount in ((HARD_PREFIX, self.limits[resource]), (USED_PREFIX, total))
         }
 
     def _annotations(self, namespace: str) -> dict[str, Any]:
         """The wanted annotations, and None for each that has to go."""
         live = self.quotas[namespace].metadata.annotations if namespace in self.quotas else {}
-        return {key: None for key in live if key.startswith((_HARD_PREFIX, _USED_PREFIX))} | self._notes
+        return {key: None for key in live if key.startswith((HARD_PREFIX, USED_PREFIX))} | self._notes
 
     async def ensure(self, ctx: Ctx, namespace: str) -> None:
         """Create, adopt or repair a member's quota."""
@@ -116,7 +89,9 @@ class Pool:
     def usage(self, resource: str) -> QuotaUsage:
         shares = tuple(
             QuotaShare(
-                namespace, str(_used(self._counted.get(namespace), resource)), str(quota.spec.hard[resource])
+                namespace,
+                str(used_by(self._counted.get(namespace), resource)),
+                str(quota.spec.hard[resource]),
             )
             for namespace, quota in sorted(self.quotas.items())
             if resource in quota.spec.hard
