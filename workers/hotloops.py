@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from cachetools import TTLCache
 
+from decklog.api.ownership import creator
 from decklog.data.objects import Key, Ref
 from decklog.data.records import Record, Verb, Write
 
@@ -66,7 +67,9 @@ class HotLoops:
         paths = list(_changed(before, after, ()))
         entries = before["metadata"].get("managedFields") or ()
         rivals = {entry["manager"] for entry in entries if any(_owns(entry, path) for path in paths)}
-        others = ", ".join(sorted(rivals - {self._manager})) or "a writer that removes it"
+        others = (
+            ", ".join(sorted(rivals - {self._manager, creator(self._manager)})) or "a writer that removes it"
+        )
         fields = ", ".join(".".join(path) for path in paths[:5])
         return (
             f"{fields} of {write.ref} was rewritten {count} times in a row: {self._manager} against {others}"

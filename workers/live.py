@@ -28,16 +28,11 @@ from decklog.workers.doubts import Doubts
 from decklog.workers.effects import run_effect
 from decklog.workers.history import HistoryWriter
 from decklog.workers.remotes import Remotes
+from decklog.workers.requests import request_for
 from decklog.workers.vault import Vault
 
 _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-_REQUESTS = {
-    Verb.CREATE: ("POST", JSON),
-    Verb.APPLY: ("PATCH", "application/apply-patch+yaml"),
-    Verb.PATCH: ("PATCH", "application/merge-patch+json"),
-    Verb.DELETE: ("DELETE", JSON),
-}
 _SETTLED_LIMIT = 100_000
 
 
@@ -131,24 +126,18 @@ class LiveBackend:
             raise self.vault.public_error(error, target) from None
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
-        method, content_type = _REQUESTS[write.verb]
-        name = "" if write.verb is Verb.CREATE else target.name
-        path = path_of(target.kind, target.namespace, name, write.subresource)
-        # By default the server parses a body twice, for warnings that nobody reads: a fifth of its work.
-        options = [("fieldManager", self._controller.field_manager), ("fieldValidation", "Ignore")]
-        params = [] if write.verb is Verb.DELETE else options
-        params += [("force", "true")] if write.verb is Verb.APPLY else []
         sent = self.vault.unseal(body, target) if target.kind.is_secret else body
+        request = request_for(write, target, sent, self._controller.field_manager)
         client = await self._client(target)
         await self._intend(write)
         try:
             with self._turn.away() if target.remote else self._world.history.writing():
                 answer = await client.request(
-                    method,
-                    path,
-                    params,
-                    body=sent,
-                    content_type=content_type,
+                    request.method,
+                    request.path,
+                    request.params,
+                    body=request.body,
+                    content_type=request.content_type,
                     accept=_METADATA if target.metadata_only else JSON,
                     allowed=self._turn.leased,
                     audit_id=f"{self._turn.id}-{write.sequence}",

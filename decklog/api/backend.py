@@ -29,6 +29,7 @@ class Target(msgspec.Struct, frozen=True):
     remote: Remote | None = None
     params: tuple[tuple[str, str], ...] = ()
     metadata_only: bool = False
+    as_creator: bool = False
 
     @property
     def ref(self) -> Ref:

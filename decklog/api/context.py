@@ -330,7 +330,7 @@ class Context(Client, Generic[S]):
 
     async def _carry_out(self, target: Target, steps: Plan, item: Item) -> Item:
         if steps.patch:
-            item = await self._patch_item(target.kind, item, steps.patch)
+            item = await self._patch_item(target.kind, item, steps.patch, as_creator=steps.as_creator)
         if steps.apply:
             version = {"uid": item.uid, "resourceVersion": item.resource_version}
             item = await self._apply(target, steps.apply, version, item)

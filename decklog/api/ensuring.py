@@ -2,6 +2,7 @@
 
 Server-side apply does nearly all of it. It cannot remove what another manager also owns, so in that case
 a merge patch makes the whole change in one step, and an apply follows only to claim the values it set.
+An object that began with a plain create needs no such apply, since its creator's fields count as ours.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from decklog.api.ownership import NOBODY, Fields, Owners
+from decklog.api.ownership import NOBODY, Fields, Owners, was_created_by
 from decklog.api.paths import Paths, parse_paths
 from decklog.api.quantity import Quantity
 from decklog.api.server_defaults import (
@@ -34,6 +35,8 @@ class Plan:
     """A JSON merge patch, for what server-side apply cannot remove."""
     apply: Fields | None = None
     """A forced server-side apply."""
+    as_creator: bool = False
+    """Whether the patch goes out under the manager that created the object, whose fields count as ours."""
 
 
 def plan(desired: Fields, live: Fields, manager: str, **options: Sequence[str]) -> Plan:
@@ -41,6 +44,8 @@ def plan(desired: Fields, live: Fields, manager: str, **options: Sequence[str]) 
     owners, paths = Owners.of(live, manager), parse_paths(**options)
     walk = _Walk(live["kind"], is_built_in(live["apiVersion"]), owners)
     result, applied = walk.fields(desired, live, _Place("", "", owners, paths))
+    if walk.must_patch and was_created_by(live, manager):
+        return Plan(merge_patch(live, result), as_creator=True)
     if walk.must_patch:
         return Plan(merge_patch(live, result), applied if walk.sets else None)
     return Plan(apply=applied) if walk.sets or walk.removes else Plan()

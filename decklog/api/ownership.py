@@ -8,26 +8,34 @@ import msgspec
 Fields = dict[str, Any]
 
 
+def creator(manager: str) -> str:
+    """The field manager of a plain create that stands for `manager`'s first apply."""
+    return f"{manager}/create"
+
+
+def was_created_by(live: Fields, manager: str) -> bool:
+    entries = live["metadata"].get("managedFields") or ()
+    return any(entry.get("manager") == creator(manager) for entry in entries)
+
+
 class Owners(NamedTuple):
     """The managers' field sets at one place in an object."""
 
     ours: Fields | None
-    """What our last apply set here; None if it set nothing."""
+    """What our last apply set here, or the create that stood for one; None if they set nothing."""
     theirs: list[Fields]
-    """The same for each other write, our own patches among them."""
+    """The same for each write that an apply cannot undo: our own patches and that create among them."""
 
     @classmethod
     def of(cls, live: Fields, manager: str) -> "Owners":
         ours, theirs = None, []
         for entry in live["metadata"].get("managedFields") or ():
             fields = entry.get("fieldsV1") or {}
-            if (entry.get("manager"), entry.get("operation"), entry.get("subresource")) == (
-                manager,
-                "Apply",
-                None,
-            ):
-                ours = fields
-            else:
+            name = None if entry.get("subresource") else entry.get("manager")
+            applied = name == manager and entry.get("operation") == "Apply"
+            if applied or name == creator(manager):
+                ours = fields if ours is None else _union(ours, fields)
+            if not applied:
                 theirs.append(fields)
         return cls(ours, theirs)
 
@@ -52,6 +60,10 @@ class Owners(NamedTuple):
 
 
 NOBODY = Owners(None, [])
+
+
+def _union(one: Fields, other: Fields) -> Fields:
+    return one | {member: _union(one.get(member, {}), fields) for member, fields in other.items()}
 
 
 @lru_cache(maxsize=4096)

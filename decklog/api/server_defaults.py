@@ -33,6 +33,12 @@ _GROUPS = frozenset(
 )
 _RBAC = "rbac.authorization.k8s.io"
 
+WITHOUT_DEFAULTS = frozenset(
+    {("", kind) for kind in ("ConfigMap", "LimitRange", "ResourceQuota")}
+    | {(_RBAC, kind) for kind in ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")}
+)
+"""By group and kind. Their only defaults are inside atomic values, so a create owns what an apply would."""
+
 
 def is_built_in(api_version: str) -> bool:
     return api_version.rpartition("/")[0] in _GROUPS

@@ -10,6 +10,8 @@ import ssl
 import pytest
 
 from decklog.api.ensuring import Plan, creation, plan
+from decklog.api.ownership import creator
+from decklog.api.server_defaults import WITHOUT_DEFAULTS
 from decklog.errors import DecklogError
 
 US = "decklog-test"
@@ -23,6 +25,7 @@ class Server:
         context = ssl.create_default_context(cafile=plane.ca_file)
         self.connection = http.client.HTTPSConnection("127.0.0.1", plane.port, timeout=30, context=context)
         self.token = plane.token
+        self.posts = True
 
     def request(self, method, obj, body=None, content_type="application/json", manager="other"):
         api, meta = obj["apiVersion"], obj["metadata"]
@@ -51,7 +54,14 @@ class Server:
         """The object afterwards, and which writes it took."""
         status, live = self.request("GET", desired)
         writes = []
-        if status == 404:
+        if (
+            status == 404
+            and self.posts
+            and (desired["apiVersion"].rpartition("/")[0], desired["kind"]) in WITHOUT_DEFAULTS
+        ):
+            live = self.send("POST", desired, creation(desired, **options), manager=creator(US))
+            writes.append("create")
+        elif status == 404:
             live = self.send(
                 "PATCH", desired, at(creation(desired, **options), resourceVersion="1"), APPLY, US
             )
@@ -61,7 +71,11 @@ class Server:
             for name, body, kind in ("patch", steps.patch, MERGE), ("apply", steps.apply, APPLY):
                 if body:
                     version = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
-                    live = self.send("PATCH", desired, at(body, **version), kind, US)
+                    manager = creator(US) if steps.as_creator else US
+                    status, live = self.request("PATCH", desired, at(body, **version), kind, manager)
+                    if status == 409:  # The controller manager wrote a quota's status meanwhile.
+                        return self.ensure(desired, **options)
+                    assert status < 300, live
                     writes.append(name)
         assert plan(desired, live, US, **options) == Plan()
         return live, writes
@@ -172,6 +186,11 @@ DEFAULTED = {
     "role-binding": role_binding,
     "limit-range": limit_range,
     "quota": lambda: new("v1", "ResourceQuota", spec={"hard": {"services": 1000}, "scopes": []}),
+    "role": lambda: new(
+        f"{RBAC}/v1",
+        "Role",
+        rules=[{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"], "resourceNames": []}],
+    ),
     "service": lambda: new("v1", "Service", spec={"selector": {"a": "b"}, "ports": [{"port": 80}]}),
 }
 
@@ -205,7 +224,8 @@ def test_what_the_server_rewrites_is_no_difference(server, kind, exact):
     assert server.ensure(theirs, exact=exact)[1] == []
 
 
-def test_one_apply_restores_and_removes_ours_and_spares_theirs(server):
+def test_one_apply_restores_and_removes_ours_and_spares_theirs(server, monkeypatch):
+    monkeypatch.setattr(server, "posts", False)
     desired = config_map(a="1", b="2")
     server.ensure(desired)
     server.edit(desired, {"data": {"a": "edited", "theirs": "3"}})
@@ -213,6 +233,50 @@ def test_one_apply_restores_and_removes_ours_and_spares_theirs(server):
     assert (live["data"], writes) == ({"a": "1", "theirs": "3"}, ["apply"])
     live, writes = server.ensure({k: v for k, v in desired.items() if k != "data"})
     assert (live["data"], writes) == ({"theirs": "3"}, ["apply"])
+
+
+def random_parts(rng, kind):
+    def some(values, keys="abc"):
+        return {key: rng.choice(values) for key in keys if rng.random() < 0.6}
+
+    def names(**more):
+        return [{"name": name, **more} for name in some([0])]
+
+    rules = [{"apiGroups": [""], "resources": [name], "verbs": ["get"]} for name in some([0])]
+    binding = {"roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": names(kind="User")}
+    limits = [{"type": "Container", "max": some(["1", "0.5"], ["cpu", "memory"])}]
+    return {
+        "metadata": {
+            "labels": some(["", "1"]),
+            "annotations": some("12"),
+            "finalizers": [f"x.io/{n}" for n in some([0])],
+        },
+        **{
+            "ConfigMap": {"data": some(["", "1"]), "binaryData": some(["AA=="], "xy")},
+            "LimitRange": {"spec": {"limits": limits}},
+            "ResourceQuota": {"spec": {"hard": some(["1", "1000"], ["pods", "secrets"])}},
+        }.get(kind, binding if kind.endswith("Binding") else {"rules": rules}),
+    }
+
+
+@pytest.mark.parametrize(("group", "kind"), sorted(WITHOUT_DEFAULTS))
+def test_an_object_created_by_post_lives_the_life_of_one_created_by_apply(server, monkeypatch, group, kind):
+    def life(seed, posts):
+        monkeypatch.setattr(server, "posts", posts)
+        rng, base = random.Random(seed), new(f"{group}/v1".lstrip("/"), kind)
+        if kind.startswith("Cluster"):
+            del base["metadata"]["namespace"]
+        for _ in range(4):
+            parts = random_parts(rng, kind)
+            live, writes = server.ensure(at(base | parts, **base["metadata"]))
+            assert len(writes) <= 1
+            meta, _ = live.pop("metadata"), live.pop("status", None)
+            yield live, meta.get("labels"), meta.get("annotations"), sorted(meta.get("finalizers", ()))
+            if rng.random() < 0.4:
+                server.edit(base, {"metadata": {"labels": {rng.choice("abz"): "theirs"}}})
+
+    for seed in range(6):
+        assert list(life(seed, True)) == list(life(seed, False))
 
 
 def test_a_field_shared_since_adoption_goes_when_no_longer_wanted(server):
@@ -223,12 +287,14 @@ def test_a_field_shared_since_adoption_goes_when_no_longer_wanted(server):
     assert (live["data"], writes) == ({"b": "3"}, ["patch"])
 
 
-def test_none_removes_a_key_whoever_set_it(server):
+@pytest.mark.parametrize(("posts", "expected"), [(True, ["patch"]), (False, ["patch", "apply"])])
+def test_none_removes_a_key_whoever_set_it(server, monkeypatch, posts, expected):
+    monkeypatch.setattr(server, "posts", posts)
     desired = at(config_map(), labels={"legacy": None, "empty": ""})
     assert server.ensure(desired)[0]["metadata"]["labels"] == {"empty": ""}
     server.edit(desired, {"metadata": {"labels": {"legacy": "x", "theirs": "y", "empty": None}}})
     live, writes = server.ensure(desired)
-    assert (live["metadata"]["labels"], writes) == ({"empty": "", "theirs": "y"}, ["patch", "apply"])
+    assert (live["metadata"]["labels"], writes) == ({"empty": "", "theirs": "y"}, expected)
 
 
 def test_exact_prefix_prunes_only_its_keys(server):

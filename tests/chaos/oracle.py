@@ -17,6 +17,7 @@ from decklog.store.errors import DatabaseUnavailable
 from decklog.store.history import HistoryFilter
 from decklog.store.positions import Stream
 from decklog.testing import wait
+from decklog.workers.requests import is_plain_create
 from tests.chaos.parcels import TICKET, Parcel, Role, contents
 from tests.chaos.site import USER
 
@@ -192,7 +193,8 @@ class Oracle:
         assert not unmarked, f"{len(unmarked)} writes have no record, such as {unmarked[0]}"
         for write in received:
             if (known := stored.get(write.id)) is not None:
-                same = _VERBS[known.verb] == write.verb and known.ref.name in ("", write.name)
+                verb = "create" if is_plain_create(known) else _VERBS[known.verb]
+                same = verb == write.verb and known.ref.name in ("", write.name)
                 assert same, f"{write} is recorded as {known.verb} {known.ref}"
         self.counts["writes in a marked gap"] = len(lost)
 
