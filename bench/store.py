@@ -263,18 +263,22 @@ def sizes(database: Database, count: int) -> dict[str, float]:
     with database.read() as tx:
         return {
             "bytes_per_reconcile": retention.size_on_disk(tx) / count,
-            "estimated_bytes_per_reconcile": retention.size(tx) / count,
+            "estimated_bytes_per_reconcile": retention.Meter().size(tx) / count,
         }
 
 
 def size_check(database: Database) -> dict[str, float]:
     """What retention does every ten minutes once the database's files have reached the size limit."""
 
-    def check() -> None:
+    def check(meter: retention.Meter) -> None:
         with database.read() as tx:
-            retention.size(tx)
+            meter.size(tx)
 
-    return {"size_check_ms": milliseconds(check)}
+    kept = retention.Meter()
+    return {
+        "first_size_check_ms": milliseconds(lambda: check(retention.Meter())),
+        "later_size_check_ms": milliseconds(lambda: check(kept)),
+    }
 
 
 def bulk_reading(database: Database) -> dict[str, float]:

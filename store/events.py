@@ -14,7 +14,7 @@ from decklog.store.database import Database, Transaction
 from decklog.store.history import MAX_PAGE, Page, bad_cursor, check_limit
 from decklog.store.objects import REF_COLUMNS, ObjectFilter
 from decklog.store.schema import events, feeds
-from decklog.store.versions import feed_of, item_of, last_event_by
+from decklog.store.versions import along, feed_of, item_of, last_event_by
 
 
 class EventFilter(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,19 +45,21 @@ class Event(msgspec.Struct, frozen=True):
     """The digest of the version before; empty when none is stored."""
 
 
-def select(tx: Transaction, where: Sequence[Any], *, limit: int, oldest_first: bool = False) -> list[Event]:
-    """The events that meet conditions on the `events` table."""
-    order = events.c.id if oldest_first else events.c.id.desc()
-    ids = [id_ for (id_,) in tx.rows(sa.select(events.c.id).where(*where).order_by(order).limit(limit))]
-    earlier = events.alias().c
-    previous = (
-        sa.select(sa.case((earlier.type != ChangeType.DELETED.value, earlier.digest)))
-        .where(earlier.object == events.c.object, earlier.feed + 0 == events.c.feed, earlier.id < events.c.id)
-        .order_by(earlier.id.desc())
-        .limit(1)
-        .scalar_subquery()
-    )
-    row = events.c
+def select(
+    tx: Transaction, of: Sequence[int] | None, *where: Any, limit: int, oldest_first: bool = False
+) -> list[Event]:
+    """The events of the objects with these ids, or with None of any, that meet conditions on `events`."""
+    row, earlier = events.c, events.alias().c
+    wanted = sa.select(row.id).where(*where).limit(limit)
+    if of is not None and len(of) == 1:
+        wanted = along(tx, wanted, row, of[0], oldest_first=oldest_first)
+    else:
+        wanted = wanted.where(tx.owns(events) if of is None else row.object.in_(of))
+        wanted = wanted.order_by(row.id if oldest_first else row.id.desc())
+    ids = [id_ for (id_,) in tx.rows(wanted)]
+    before = sa.select(sa.case((earlier.type != ChangeType.DELETED.value, earlier.digest)))
+    before = before.where(earlier.feed + 0 == row.feed, earlier.id < row.id)
+    previous = along(tx, before, earlier, row.object).limit(1).scalar_subquery()
     query = sa.select(
         row.id, row.at, row.type, row.resource_version, row.digest, row.listed, row.feed, previous
     )
@@ -80,11 +82,11 @@ def select(tx: Transaction, where: Sequence[Any], *, limit: int, oldest_first: b
     return sorted(found, key=lambda event: event.id, reverse=not oldest_first)
 
 
-def plan(tx: Transaction, wanted: EventFilter) -> tuple[list[Any], bool]:
-    """The filter as conditions, and whether an index leads to the rows that may meet them."""
+def plan(tx: Transaction, wanted: EventFilter) -> tuple[list[int] | None, list[Any]]:
+    """The filter as `select` takes it. Given ids, an index leads to the rows that may meet the conditions."""
     row = events.c
     ids = objects.few_ids(tx, wanted.object) if wanted.object else None
-    found: list[Any] = [tx.owns(events) if ids is None else row.object.in_(ids)]
+    found: list[Any] = []
     if wanted.object and ids is None:
         found.append(objects.matches(tx, wanted.object, row.object))
     if wanted.kinds:
@@ -96,7 +98,7 @@ def plan(tx: Transaction, wanted: EventFilter) -> tuple[list[Any], bool]:
         found.append(row.type.in_([type_.value for type_ in wanted.types]))
     if (wanted.since, wanted.until) != (None, None):
         found.append(row.id.between(*id_range(tx, wanted)))
-    return found, ids is not None
+    return ids, found
 
 
 def id_range(tx: Transaction, wanted: EventFilter) -> tuple[int, int]:
@@ -129,8 +131,9 @@ def page(
 ) -> Page[Event]:
     """Events, newest first."""
     check_limit(limit)
-    where = [*plan(tx, wanted)[0], *beyond(cursor, oldest_first=oldest_first)]
-    found = select(tx, where, limit=limit + 1, oldest_first=oldest_first)
+    of, where = plan(tx, wanted)
+    where += beyond(cursor, oldest_first=oldest_first)
+    found = select(tx, of, *where, limit=limit + 1, oldest_first=oldest_first)
     return Page(found[:limit], str(found[limit - 1].id) if len(found) > limit else None)
 
 

@@ -10,7 +10,7 @@ from decklog.store import gaps
 from decklog.store.database import Transaction, storable
 from decklog.store.errors import NotRecorded
 from decklog.store.history import Page, check_limit
-from decklog.store.schema import quota_usage
+from decklog.store.schema import quota_tenants, quota_usage
 
 _row = quota_usage.c
 
@@ -50,9 +50,15 @@ class Sample(msgspec.Struct, frozen=True):
     reconcile: str
 
 
+def _usage(tx: Transaction, *conditions: Any) -> sa.Select[Any]:
+    """Naming the tenants lets the index skip the values of each that no longer hold."""
+    tenants = sa.select(quota_tenants.c.tenant).filter_by(cluster=tx.cluster).where(*conditions)
+    return quota_usage.select().where(_row.cluster == tx.cluster, _row.tenant.in_(tenants))
+
+
 def state(tx: Transaction, tenant: str | None = None, *, at: float | None = None) -> list[Quota]:
     """The quotas of one tenant or of all, sorted."""
-    query = quota_usage.select().filter_by(cluster=tx.cluster)
+    query = _usage(tx)
     if tenant is not None:
         query = query.filter_by(tenant=storable(tenant))
     if at is None:
@@ -74,8 +80,8 @@ def state(tx: Transaction, tenant: str | None = None, *, at: float | None = None
 def totals(tx: Transaction, *, after: str = "", limit: int = 50) -> Page[Quota]:
     """The quotas of the first `limit` tenants after a name, as they are now, without their shares."""
     check_limit(limit)
-    current = quota_usage.select().filter_by(cluster=tx.cluster, until=None, namespace="")
-    names = current.with_only_columns(_row.tenant).distinct().where(_row.tenant > storable(after))
+    current = _usage(tx, quota_tenants.c.tenant > storable(after)).filter_by(until=None, namespace="")
+    names = current.with_only_columns(_row.tenant).distinct()
     tenants = [name for (name,) in tx.rows(names.order_by(_row.tenant).limit(limit + 1))]
     query = current.where(_row.tenant.in_(tenants[:limit])).order_by(_row.tenant, _row.item, _row.resource)
     found = [

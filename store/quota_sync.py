@@ -15,6 +15,7 @@ from decklog.data.records import Outcome, Record
 from decklog.store import contents
 from decklog.store.database import Transaction, storable
 from decklog.store.schema import events, object_id, quota_tenants, quota_usage
+from decklog.store.versions import along
 
 
 def apply(tx: Transaction, records: Sequence[Record]) -> None:
@@ -43,7 +44,7 @@ def end_deleted(tx: Transaction, objects: Collection[int]) -> None:
     No pass says GONE for an object that was deleted while no worker held its key.
     """
     tenant, each = quota_tenants.c, events.alias().c
-    latest = sa.select(sa.func.max(each.id)).where(each.object == tenant.object).scalar_subquery()
+    latest = along(tx, sa.select(each.id), each, tenant.object).limit(1).scalar_subquery()
     query = (
         sa.select(tenant.tenant, tenant.uid, tenant.at, events.c.at, events.c.digest)
         .join_from(quota_tenants, events, events.c.id == latest)

@@ -27,7 +27,7 @@ from decklog.store import ingest, positions, trimming
 from decklog.store.database import Database
 from decklog.store.errors import DatabaseUnavailable, PositionMoved, QueryTimeout
 from decklog.store.positions import Stream
-from decklog.store.retention import Retention, prune
+from decklog.store.retention import Meter, Retention, prune
 
 log = logging.getLogger("decklog.recorder")
 
@@ -332,6 +332,7 @@ class _Recorder:
                     await inbox.stream.trim(through)
 
     async def _prune(self, history: _Inbox) -> None:
+        meter = Meter()
         while True:
             await asyncio.sleep(self._next_prune - time.monotonic())
             # Records that are still in the stream may name old versions, so the clock stops where we are.
@@ -339,7 +340,7 @@ class _Recorder:
             now = time.time() if caught_up else history.stored_time
             self._next_prune = time.monotonic() + (PRUNE_SECONDS if now else RETRY_SECONDS)
             if now is not None:
-                steps = prune(self.database, self._retention, min(now, time.time()))
+                steps = prune(self.database, self._retention, min(now, time.time()), meter)
                 while await self.sql(next, steps, False) is not False:
                     pass
 

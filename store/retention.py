@@ -59,35 +59,61 @@ def size_on_disk(tx: Transaction) -> int:
     return int(tx.scalar(sa.text(pages if tx.is_sqlite else "SELECT pg_database_size(current_database())")))
 
 
-def size(tx: Transaction) -> int:
-    """About how many bytes the cluster's rows take. Files do not shrink; they reuse what is freed."""
-    total = 0
-    for table, overheads in _ROW_BYTES.items():
-        blob = {reconciles: reconciles.c.record, schema.contents: schema.contents.c.body}.get(table)
-        if table is writes:
-            query: Any = sa.select(sa.func.sum(reconciles.c.writes), sa.null()).filter_by(cluster=tx.cluster)
-        else:
-            blob_bytes: Any = sa.null() if blob is None else sa.func.sum(sa.func.length(blob))
-            query = sa.select(sa.func.count(), blob_bytes).where(table.c.cluster == tx.cluster)
-        count, blobs = tx.first(query)
-        total += (count or 0) * overheads[0 if tx.is_sqlite else 1] + (blobs or 0)
-    return int(total)
+class Meter:
+    """About how many bytes the cluster's rows take. Files do not shrink; they reuse what is freed.
+
+    Each reading adds the rows that are new since the last, so it is too high once some are deleted.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._bytes = 0
+        self._last_keys: dict[sa.Table, int] = {}
+
+    @property
+    def has_read(self) -> bool:
+        return bool(self._last_keys)
+
+    def size(self, tx: Transaction) -> int:
+        each = {table: overheads[0 if tx.is_sqlite else 1] for table, overheads in _ROW_BYTES.items()}
+        beside = {
+            reconciles: sa.func.length(reconciles.c.record) + reconciles.c.writes * each[writes],
+            schema.contents: sa.func.length(schema.contents.c.body),
+        }
+        for table in (reconciles, events, schema.contents, schema.quota_usage):
+            (key,) = table.primary_key
+            query = sa.select(sa.func.count(), sa.func.sum(beside.get(table, 0)), sa.func.max(key))
+            count, more, last = tx.first(query.where(key > self._last_keys.get(table, 0), tx.owns(table)))
+            if count:
+                self._bytes += count * each[table] + int(more)
+                self._last_keys[table] = last
+        # Their ids are hashes, which do not tell the new ones.
+        names: int = tx.scalar(sa.select(sa.func.count()).where(objects.c.cluster == tx.cluster))
+        return self._bytes + names * each[objects]
 
 
-def prune(database: Database, retention: Retention, now: float) -> Iterator[None]:
-    """Apply the limits, one step per iteration. Call it only while HISTORY is stored up to `now`."""
+def prune(database: Database, retention: Retention, now: float, meter: Meter | None = None) -> Iterator[None]:
+    """Apply the limits, one step per iteration. Call it only while HISTORY is stored up to `now`.
+
+    With the meter of an earlier call, finding that history is within its size takes only the new rows.
+    """
+    meter = meter or Meter()
     latest = now - YOUNGEST.total_seconds()
     if retention.age is not None:
         age = retention.age.total_seconds()
         with database.read() as tx:
             oldest = _oldest(tx)
         if oldest is not None and oldest < now - age * (1 + _AGE_SLACK):
+            meter.reset()
             yield from _cut(database, min(now - age, latest))
     for _ in range(_SIZE_ROUNDS if retention.size_bytes is not None else 0):
         with database.read() as tx:
-            cutoff = _size_cutoff(tx, retention.size_bytes or 0)
+            cutoff = _size_cutoff(tx, retention.size_bytes or 0, meter)
         if cutoff is None:
             return
+        meter.reset()
         yield from _cut(database, min(cutoff, latest))
         if cutoff >= latest:
             return
@@ -107,12 +133,15 @@ def _oldest(tx: Transaction) -> float | None:
     return min((at for at in firsts if at is not None), default=None)
 
 
-def _size_cutoff(tx: Transaction, limit: int) -> float | None:
+def _size_cutoff(tx: Transaction, limit: int, meter: Meter) -> float | None:
     # Measuring the whole database is free, and it usually settles the matter.
     free = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
     if size_on_disk(tx) - (tx.scalar(sa.text(free)) if tx.is_sqlite else 0) <= limit:
         return None
-    if (used := size(tx)) <= limit:
+    if meter.has_read and meter.size(tx) <= limit:
+        return None
+    meter.reset()  # Nothing is removed on a reading that may be too high.
+    if (used := meter.size(tx)) <= limit:
         return None
     rows = sum(tx.scalar(query.with_only_columns(sa.func.count())) for query in _times(tx))
     excess = int(rows * (1 - _SIZE_TARGET * limit / used))

@@ -5,7 +5,7 @@ the page is returned short or empty, with a cursor that goes on from there.
 """
 
 import time
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -55,7 +55,7 @@ def changes(
     tx: Transaction, wanted: EventFilter, *, limit: int, cursor: str | None, seconds: float
 ) -> Found[Event]:
     deadline, row = time.monotonic() + seconds, schema.events.c
-    where, indexed = events.plan(tx, msgspec.structs.replace(wanted, since=None, until=None))
+    of, where = events.plan(tx, msgspec.structs.replace(wanted, since=None, until=None))
     first, last = events.id_range(tx, wanted)
     # Pruning leaves no ids at the low end, which need no windows.
     first = max(first, tx.scalar(sa.select(sa.func.min(row.id))) or 0)
@@ -63,9 +63,8 @@ def changes(
         last = min(last, events.cursor_id(cursor) - 1)
     found: list[Event] = []
     while True:
-        edge = first if indexed else max(first, last - WINDOW + 1)
-        window: list[Any] = [*where, row.id.between(edge, last)]
-        found += events.select(tx, window, limit=limit + 1 - len(found))
+        edge = max(first, last - WINDOW + 1) if of is None else first
+        found += events.select(tx, of, *where, row.id.between(edge, last), limit=limit + 1 - len(found))
         if len(found) > limit:
             return Found(found[:limit], str(found[limit - 1].id))
         if edge == first:

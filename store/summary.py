@@ -82,14 +82,25 @@ def controllers(tx: Transaction, wanted: HistoryFilter) -> list[Totals]:
     return [Totals(controller, None, *figures) for controller, *figures in tx.rows(query)]
 
 
-def keys(tx: Transaction, wanted: HistoryFilter, ranking: Ranking, *, limit: int = 10) -> list[Totals]:
-    """The keys that rank highest. This reads every matching reconcile."""
+def keys(tx: Transaction, wanted: HistoryFilter, *, limit: int = 10) -> dict[Ranking, list[Totals]]:
+    """The keys that rank highest in each way. This reads every matching reconcile, once."""
     check_limit(limit)
-    query = _totals(tx, wanted, _row.controller, _row.object)
-    top = query.order_by(sa.desc(ranking.value), _row.object).limit(limit).subquery()
-    named = sa.select(*REF_COLUMNS, top).join(objects, objects.c.id == top.c.object).where(top.c[ranking] > 0)
-    rows = tx.rows(named.order_by(top.c[ranking].desc(), objects.c.namespace, objects.c.name))
-    return [Totals(row.controller, Ref(*row[:5]), *row[7:]) for row in rows]
+    totals = _totals(tx, wanted, _row.controller, _row.object).cte()
+    ranked = (
+        sa.select(totals, sa.literal(ranking.value).label("ranking"), totals.c[ranking].label("score"))
+        .where(totals.c[ranking] > 0)
+        .order_by(totals.c[ranking].desc(), totals.c.object)
+        .limit(limit)
+        .subquery()
+        .select()
+        for ranking in Ranking
+    )
+    top = sa.union_all(*ranked).subquery()
+    named = sa.select(*REF_COLUMNS, top).join(objects, objects.c.id == top.c.object)
+    found: dict[Ranking, list[Totals]] = {ranking: [] for ranking in Ranking}
+    for row in tx.rows(named.order_by(top.c.score.desc(), objects.c.namespace, objects.c.name)):
+        found[row.ranking].append(Totals(row.controller, Ref(*row[:5]), *row[7:-2]))
+    return found
 
 
 def activity(

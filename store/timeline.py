@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -60,8 +59,8 @@ def page(
     """Newest first: all these objects' events and reconciles, and the reconciles that wrote to `ref`."""
     event_cursor, _, pass_cursor = (cursor or "").partition("~")
     ids = [object_id(tx.cluster, each) for each in (ref, *others)]
-    where = [schema.events.c.object.in_(ids), *events.beyond(event_cursor)]
-    seen = [Entry(event.at, event) for event in events.select(tx, where, limit=limit + 1)]
+    changes = events.select(tx, ids, *events.beyond(event_cursor), limit=limit + 1)
+    seen = [Entry(event.at, event) for event in changes]
 
     serials: set[int] = set()
     more = False
@@ -87,23 +86,19 @@ def page(
     return Page(entries, f"{event_cursor}~{pass_cursor}" if more else None)
 
 
-def _of(tx: Transaction, ref: Ref) -> Any:
-    return schema.events.c.object == object_id(tx.cluster, ref)
-
-
 def version(tx: Transaction, ref: Ref, id_: int) -> Event:
-    for event in events.select(tx, [_of(tx, ref), schema.events.c.id == id_], limit=1):
+    for event in events.select(tx, [object_id(tx.cluster, ref)], schema.events.c.id == id_, limit=1):
         return event
     raise NotRecorded(f"{ref} has no event {id_}; it may have been pruned, so choose one from its timeline")
 
 
 def versions(tx: Transaction, ref: Ref, *, limit: int, around: Sequence[Event] = ()) -> list[Event]:
     """The object's latest events, and as many on each side of the given ones, newest first."""
-    own, id_ = _of(tx, ref), schema.events.c.id
-    found = events.select(tx, [own], limit=limit)
+    own, id_ = [object_id(tx.cluster, ref)], schema.events.c.id
+    found = events.select(tx, own, limit=limit)
     for event in around:
-        found += events.select(tx, [own, id_ <= event.id], limit=limit)
-        found += events.select(tx, [own, id_ > event.id], limit=limit, oldest_first=True)
+        found += events.select(tx, own, id_ <= event.id, limit=limit)
+        found += events.select(tx, own, id_ > event.id, limit=limit, oldest_first=True)
     return sorted({event.id: event for event in found}.values(), key=lambda event: -event.id)
 
 

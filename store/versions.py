@@ -36,15 +36,25 @@ def feed_of(row: Any) -> Feed:
     return Feed(Kind(row.api_group, row.version, row.kind, row.plural, row.namespaced), row.namespace)
 
 
+def along(
+    tx: Transaction, query: sa.Select[Any], row: Any, object_: Any, *, oldest_first: bool = False
+) -> sa.Select[Any]:
+    """Narrow a query on events, whose columns are `row`, to one object's, newest first."""
+    # Told that the object is equal, PostgreSQL may walk everyone's events by id, hoping to meet it soon.
+    ours = row.object == object_ if tx.is_sqlite else row.object.between(object_, object_)
+    order = (row.object, row.id)
+    return query.where(ours).order_by(*(order if oldest_first else map(sa.desc, order)))
+
+
 def view(tx: Transaction, feed: int, kind: str, last_event: int | None = None) -> sa.Select[Any]:
     """Selects the name and version of each object that a feed held after an event."""
     earlier = events.alias()
-    latest = sa.select(earlier.c.id).where(earlier.c.object == objects.c.id, earlier.c.feed + 0 == feed)
+    latest = sa.select(earlier.c.id).where(earlier.c.feed + 0 == feed)
     if last_event is not None:
         latest = latest.where(earlier.c.id <= last_event)
     # A scalar subquery makes both engines seek once per object instead of reading every event.
     # `feed + 0`, here and elsewhere, keeps them on the object's index.
-    newest = latest.order_by(earlier.c.id.desc()).limit(1).scalar_subquery()
+    newest = along(tx, latest, earlier.c, objects.c.id).limit(1).scalar_subquery()
     return (
         sa.select(objects.c.namespace, objects.c.name, events.c.resource_version, events.c.digest)
         .select_from(objects)

@@ -21,7 +21,7 @@ from decklog.store.events import Event
 from decklog.store.history import Reconcile, WriteOutcome
 from decklog.store.positions import Stream
 from decklog.store.schema import object_id, reconciles, writes
-from decklog.store.versions import last_event_by
+from decklog.store.versions import along, last_event_by
 
 MAX_STEPS = 20
 MAX_VERSIONS = 10_000
@@ -141,7 +141,7 @@ def _follow(tx: Transaction, first: Step) -> Chain:
 
 
 def _events_of(tx: Transaction, ref: Ref, *conditions: Any, limit: int) -> list[Event]:
-    return events.select(tx, [schema.events.c.object == object_id(tx.cluster, ref), *conditions], limit=limit)
+    return events.select(tx, [object_id(tx.cluster, ref)], *conditions, limit=limit)
 
 
 def difference_of(event: Event, bodies: dict[str, bytes], field: str | None) -> Difference:
@@ -196,9 +196,7 @@ def _write_behind(tx: Transaction, event: Event, body: bytes, managers: list[str
     """The row of `writes` that made an event, or None."""
     stored = schema.events.c
     target = object_id(tx.cluster, event.ref)
-    earlier = (
-        sa.select(stored.at).where(stored.object == target, stored.id < event.id).order_by(stored.id.desc())
-    )
+    earlier = along(tx, sa.select(stored.at).where(stored.id < event.id), stored, target)
     # What a listing reveals may have happened at any time since the version before.
     start = (tx.scalar(earlier.limit(1)) or 0) if event.listed else event.at
     near = writes.select().where(writes.c.object == target, writes.c.at >= start - _SLACK_SECONDS)

@@ -5,7 +5,7 @@ from decklog.store import summary
 from decklog.store.database import Transaction
 from decklog.store.history import HistoryFilter
 from decklog.store.plain import plain
-from decklog.store.summary import Ranking, Totals
+from decklog.store.summary import Totals
 
 _FIGURES = ("passes", "failures", "failure_rate", "conflicts", "writes", "mean", "longest")
 _HEADER = ("PASSES", "FAILED", "RATE", "CONFLICTS", "WRITES", "MEAN", "LONGEST")
@@ -19,7 +19,7 @@ def _cells(totals: Totals) -> list[object]:
 
 def print_summary(tx: Transaction, wanted: HistoryFilter, output: str) -> None:
     sections = {"controllers": summary.controllers(tx, wanted)}
-    sections |= {ranking.name.lower(): summary.keys(tx, wanted, ranking) for ranking in Ranking}
+    sections |= {ranking.name.lower(): keys for ranking, keys in summary.keys(tx, wanted).items()}
     loops = summary.hot_loops(tx, wanted)
     if output == "json":
         data = {

@@ -85,7 +85,9 @@ def test_summaries(database, passes):
     with database.read() as tx:
         _, widgets = summary.controllers(tx, everything)
         assert (widgets.passes, widgets.failure_rate, widgets.writes, widgets.longest) == (4, 0.5, 1, 9.0)
-        assert [key.passes for key in summary.keys(tx, everything, summary.Ranking.BUSIEST)] == [3, 1, 1]
+        busiest, slowest, failing = summary.keys(tx, everything).values()
+        assert [key.passes for key in busiest] == [3, 1, 1]
+        assert (slowest[0].longest, sum(key.failures for key in failing)) == (9.0, 2)
         assert [line.id for line in summary.failing(tx, everything)] == ["3"]
         assert [line.id for line in summary.hot_loops(tx, everything)] == ["4"]
         shares = summary.activity(tx, T0 - 600, T0 + 600, minutes=5, by="worker")

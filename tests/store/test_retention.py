@@ -80,7 +80,7 @@ def test_size_removes_the_oldest_and_no_more_than_needed(database, feed):
     passes = [record(v, at=T0 + n, objects={v.digest: v.body}) for n, v in enumerate(versions_)]
     feed.history(*passes)
     with database.read() as tx:
-        limit = Retention(age=None, size_bytes=retention.size(tx) // 2)
+        limit = Retention(age=None, size_bytes=retention.Meter().size(tx) // 2)
     list(prune(database, limit, T0 + 200))
     assert len(kept(database)) == 200, "nothing this young may go"
     for _ in range(2):
@@ -88,3 +88,13 @@ def test_size_removes_the_oldest_and_no_more_than_needed(database, feed):
     left = kept(database)
     assert 70 < len(left) <= 100
     assert [found.id for found in left] == [done.id for done in passes[-len(left) :]]
+
+
+def test_nothing_is_removed_for_rows_that_a_meter_counted_and_are_gone(database, feed):
+    feed.history(*(record(item(f"w{number}"), at=T0 + number) for number in range(100)))
+    meter = retention.Meter()
+    with database.write() as tx:
+        limit = Retention(age=None, size_bytes=meter.size(tx) - 1)
+        tx.connection.execute(schema.reconciles.delete().where(schema.reconciles.c.started >= T0 + 90))
+    list(prune(database, limit, NOW, meter))
+    assert len(kept(database)) == 90
