@@ -31,7 +31,7 @@ class RemoteClient(KubeClient):
         self.used = time.monotonic()
 
     async def request(self, *args: Any, **options: Any) -> bytes:
-        if self._session.closed:
+        if self._transport.closed:
             raise Unreachable(f"over {_CLIENT_LIMIT} remote clusters are in use: add a worker")
         try:
             answer = await super().request(*args, **options)

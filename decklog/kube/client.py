@@ -4,20 +4,19 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote, urlencode
 
-import aiohttp
 import msgspec
-from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from decklog.data.objects import Item, Kind
 from decklog.errors import ApiError, DecklogError, Interrupted, Unreachable, api_error
-from decklog.kube.credentials import Credentials
+from decklog.kube.credentials import Credentials, Route
+from decklog.kube.transport import Answer, NoAnswer, NotSent, TooLarge, Transport
 
 log = logging.getLogger("decklog")
 
@@ -38,6 +37,10 @@ def _quoted(part: str) -> str:
 
 
 _query = lru_cache(maxsize=256)(urlencode)
+
+
+def _target(path: str, params: Params) -> str:
+    return f"{path}?{query}" if (query := _query(tuple(params))) else path
 
 
 def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
@@ -71,27 +74,6 @@ def status_error(body: bytes, code: int = 0) -> ApiError:
     return api_error(message, code, status.reason)
 
 
-class _GuardedBody(aiohttp.Payload):
-    """Checks at the last moment: waiting for a connection can outlast a lease."""
-
-    _autoclose = True
-
-    def __init__(self, body: bytes, content_type: str, allowed: Callable[[], bool]) -> None:
-        super().__init__(body, content_type=content_type)
-        self._size = len(body)
-        self._allowed = allowed
-        self.refused = False
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return bytes(self._value).decode(encoding, errors)
-
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        if not self._allowed():
-            self.refused = True
-            raise OSError("not sent")
-        await writer.write(self._value)
-
-
 class KubeClient:
     """`load` gives credentials. It is called again, in a thread, when they expire or are refused."""
 
@@ -106,16 +88,9 @@ class KubeClient:
         self._credentials = load()
         self._loaded = time.time()
         self._loading = asyncio.Lock()
-        self._timeout = aiohttp.ClientTimeout(total=timeout_seconds, connect=min(timeout_seconds, 10))
         self._answer_limit = answer_limit
+        self._transport = Transport(timeout_seconds=timeout_seconds, answer_limit=answer_limit)
         self.on_answer: Callable[[str, int], None] = lambda method, code: None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
-            headers={"User-Agent": "decklog"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept-Encoding",),
-            read_bufsize=2**19,
-        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -125,10 +100,10 @@ class KubeClient:
 
     @property
     def server(self) -> str:
-        return str(URL(self._credentials.server).with_user(None))
+        return str(URL(self._credentials.route.server).with_user(None))
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._transport.close()
 
     async def cluster_uid(self) -> str:
         """The uid of kube-system, which lasts as long as the cluster."""
@@ -155,93 +130,84 @@ class KubeClient:
 
         The server's audit log shows `audit_id` as the request's auditID.
         """
-        headers = {"Accept": accept} | ({"Audit-ID": audit_id} if audit_id else {})
-        payload = None if body is None else _GuardedBody(body, content_type, allowed)
-        try:
-            async with self._open(method, path, params, headers, self._timeout, payload) as response:
-                return (await self._read(response)).rstrip(b"\n")
-        except Unreachable:
-            if payload is not None and payload.refused:
+        headers = [f"Accept: {accept}".encode()]
+        if body is not None:
+            headers.append(f"Content-Type: {content_type}".encode())
+        if audit_id:
+            headers.append(f"Audit-ID: {audit_id}".encode())
+        target, attempt = _target(path, params), 0
+        while True:
+            route, login = await self._login()
+            try:
+                answer = await self._transport.send(route, method, target, headers + login, body, allowed)
+            except NoAnswer as failure:
+                raise self._unreachable(method, failure) from None
+            except NotSent:
                 raise Interrupted("the lease ran out before the write was sent") from None
-            raise
+            except TooLarge:
+                raise ApiError(
+                    f"{self.server} sent over {self._answer_limit} bytes: ask for less", 413
+                ) from None
+            self.on_answer(method, answer.status)
+            if answer.status < 300:
+                return answer.body.rstrip(b"\n")
+            await self._recover(answer, attempt := attempt + 1)
 
     async def lines(
         self, path: str, params: Params, *, silence_seconds: float
     ) -> AsyncGenerator[list[bytes], None]:
         """The lines of a streamed answer, as many at a time as have arrived."""
-        timeout = aiohttp.ClientTimeout(connect=10, sock_read=silence_seconds)
-        async with self._open("GET", path, params, {"Accept": JSON}, timeout, None) as response:
-            unfinished: list[bytes] = []
-            async for chunk in response.content.iter_any():
-                *whole, rest = chunk.split(b"\n")
-                if whole:
-                    whole[0], unfinished = b"".join([*unfinished, whole[0]]), []
-                    yield whole
-                unfinished.append(rest)
+        target, attempt = _target(path, params), 0
+        while True:
+            route, login = await self._login()
+            parts = self._transport.stream(
+                route, target, [f"Accept: {JSON}".encode(), *login], silence_seconds
+            )
+            try:
+                async with aclosing(parts):
+                    if (part := await anext(parts, None)) is not None:
+                        self.on_answer("GET", part.status)
+                    unfinished: list[bytes] = []
+                    while part is not None and part.status < 300:
+                        *whole, rest = part.body.split(b"\n")
+                        if whole:
+                            whole[0], unfinished = b"".join([*unfinished, whole[0]]), []
+                            yield whole
+                        unfinished.append(rest)
+                        part = await anext(parts, None)
+            except NoAnswer as failure:
+                raise self._unreachable("GET", failure) from None
+            if part is None:
+                return
+            await self._recover(part, attempt := attempt + 1)
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
-        chunks, size = [], 0
-        while chunk := await response.content.readany():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > self._answer_limit:
-                raise ApiError(f"{self.server} sent over {self._answer_limit} bytes: ask for less", 413)
-        return b"".join(chunks)
-
-    @asynccontextmanager
-    async def _open(
-        self,
-        method: str,
-        path: str,
-        params: Params,
-        headers: dict[str, str],
-        timeout: aiohttp.ClientTimeout,
-        data: Any,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Retries only what the server has said that it did not carry out: 401 and 429."""
-        query = _query(tuple(params))
+    async def _login(self) -> tuple[Route, list[bytes]]:
         if time.time() > min(
             self._loaded + _RELOAD_SECONDS, (self._credentials.expires or float("inf")) - 10
         ):
             await self._reload()
-        try:
-            for attempt in range(_BUSY_RETRIES + 1):
-                used = self._credentials
-                async with self._session.request(
-                    method,
-                    URL(f"{used.server}{path}{'?' if query else ''}{query}", encoded=True),
-                    data=data,
-                    headers=headers | ({"Authorization": used.authorization} if used.authorization else {}),
-                    ssl=used.tls,
-                    server_hostname=used.server_name,
-                    proxy=used.proxy,
-                    timeout=timeout,
-                    allow_redirects=False,
-                ) as response:
-                    self.on_answer(method, response.status)
-                    if response.status < 300:
-                        yield response
-                        return
-                    error = status_error(await self._read(response), response.status)
-                    pause = response.headers.get("Retry-After", "")
-                if error.code == 401 and attempt == 0:
-                    await self._reload()
-                elif error.code == 429 and attempt < _BUSY_RETRIES:
-                    await asyncio.sleep(min(int(pause) if pause.isdecimal() else 1, 10))
-                else:
-                    raise error
-        except (aiohttp.ClientError, OSError) as failure:
-            self.on_answer(method, 0)
-            cause = str(getattr(failure, "os_error", failure)) or "timed out"
-            raise Unreachable(
-                f"cannot reach the API server at {self.server} ({cause}): check the kubeconfig"
-            ) from None
+        authorization = self._credentials.authorization
+        return self._credentials.route, [f"Authorization: {authorization}".encode()] if authorization else []
+
+    async def _recover(self, refusal: Answer, attempts: int) -> None:
+        """Returns when it is time to try again. Only 401 and 429 say that nothing was carried out."""
+        if refusal.status == 401 and attempts == 1:
+            await self._reload()
+        elif refusal.status == 429 and attempts <= _BUSY_RETRIES:
+            await asyncio.sleep(min(refusal.retry_after_seconds or 1, 10))
+        else:
+            raise status_error(refusal.body, refusal.status)
+
+    def _unreachable(self, method: str, failure: NoAnswer) -> Unreachable:
+        self.on_answer(method, 0)
+        return Unreachable(f"cannot reach the API server at {self.server} ({failure}): check the kubeconfig")
 
     async def _reload(self) -> None:
         async with self._loading:
             if time.time() > self._loaded + _RELOAD_PAUSE_SECONDS:
                 try:
                     loaded = await asyncio.to_thread(self._load)
-                    if loaded.server == self._credentials.server:
+                    if loaded.route.server == self._credentials.route.server:
                         self._credentials = loaded
                     else:  # As after `kubectl config use-context`.
                         log.warning("the kubeconfig names another server now: staying with %s", self.server)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,22 @@ from decklog.errors import DecklogError
 
 
 @dataclass(frozen=True)
-class Credentials:
-    server: str
-    tls: ssl.SSLContext = field(repr=False)
-    authorization: str = field(default="", repr=False)
+class Route:
+    """All that a connection depends on. Certificates are PEM; with no `authorities`, the system's count."""
+
+    server: str = field(repr=False)
+    authorities: bytes = field(default=b"", repr=False)
+    certificate: bytes = field(default=b"", repr=False)
+    key: bytes = field(default=b"", repr=False)
+    verify: bool = True
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    route: Route
+    authorization: str = field(default="", repr=False)
     expires: float | None = None
     """Seconds since the epoch."""
 
@@ -88,14 +97,18 @@ def _load_file(configuration: Any, path: str, context: str | None) -> float | No
 
 
 def _credentials(configuration: Any, expires: float | None) -> Credentials:
-    tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' CAs predate what Python 3.13 demands.
-    if not configuration.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    if configuration.cert_file:
-        tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+    files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
+    authorities, certificate, key = (Path(file).read_bytes() if file else b"" for file in files)
     authorization = next(iter(configuration.api_key.values()), "").strip()
-    server = configuration.host.rstrip("/")
-    return Credentials(
-        server, tls, authorization, configuration.tls_server_name, configuration.proxy, expires
+    if not authorization.isprintable():
+        raise DecklogError("the token has a line break or a control character in it: check the kubeconfig")
+    route = Route(
+        configuration.host.rstrip("/"),
+        authorities,
+        certificate,
+        key,
+        configuration.verify_ssl,
+        configuration.tls_server_name,
+        configuration.proxy,
     )
+    return Credentials(route, authorization, expires)

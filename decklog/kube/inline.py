@@ -15,7 +15,7 @@ import yaml
 from yarl import URL
 
 from decklog.errors import UnusableKubeconfig
-from decklog.kube.credentials import Credentials
+from decklog.kube.credentials import Credentials, Route
 
 T = TypeVar("T")
 
@@ -111,28 +111,31 @@ def _credentials(cluster: _Cluster, user: _User) -> Credentials:
         raise _unusable("its token has a space or a character outside ASCII")
     if not (token or user.client_key_data):
         raise _unusable("it has no token and no client key")
-    return Credentials(
+    route = Route(
         str(server).rstrip("/"),
-        _tls(cluster, user),
-        f"Bearer {token}" if token else "",
+        _pem(cluster.certificate_authority_data),
+        _pem(user.client_certificate_data) if user.client_key_data else b"",
+        _pem(user.client_key_data),
+        not cluster.insecure_skip_tls_verify,
         cluster.tls_server_name,
         cluster.proxy_url,
     )
+    _check_certificates(route)
+    return Credentials(route, f"Bearer {token}" if token else "")
 
 
-def _pem(data: str) -> str:
+def _pem(data: str) -> bytes:
     """`base64` wraps its lines, and kubectl takes that."""
-    return base64.b64decode("".join(data.split()), validate=True).decode("ascii", errors="ignore")
+    return base64.b64decode("".join(data.split()), validate=True)
 
 
-def _tls(cluster: _Cluster, user: _User) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cadata=_pem(cluster.certificate_authority_data) or None)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if cluster.insecure_skip_tls_verify:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    if user.client_key_data:
-        with tempfile.NamedTemporaryFile("w") as pair:  # OpenSSL loads a key only from a path.
-            pair.write(f"{_pem(user.client_certificate_data)}\n{_pem(user.client_key_data)}")
+def _check_certificates(route: Route) -> None:
+    """Otherwise a malformed one would look like a cluster that cannot be reached."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if route.authorities:
+        tls.load_verify_locations(cadata=route.authorities.decode("ascii", errors="ignore"))
+    if route.key:
+        with tempfile.NamedTemporaryFile() as pair:  # Python loads a key only from a path.
+            pair.write(route.certificate + b"\n" + route.key)
             pair.flush()
             tls.load_cert_chain(pair.name, password="")
-    return tls

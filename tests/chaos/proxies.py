@@ -25,6 +25,7 @@ class Link:
 
     def __init__(self):
         self.silent = False
+        self.opened = 0
         self._servers = []
         self._writers = set()
 
@@ -33,6 +34,7 @@ class Link:
         target = URL(url)
 
         async def connect(reader, writer):
+            self.opened += 1
             with suppress(OSError, asyncio.CancelledError), self._tracked(writer):
                 theirs = await asyncio.open_connection(LOOPBACK, target.port)
                 with self._tracked(theirs[1]):

@@ -14,6 +14,6 @@ def test_a_pod_uses_its_mounted_token_and_the_next_one(tmp_path, monkeypatch, ce
     for token in ("first", "rotated"):
         file.write_text(token)
         found = Kubeconfig().load()
-        assert (found.server, found.authorization.lower()) == ("https://[::1]:443", f"bearer {token}")
-        assert found.tls.check_hostname
-        assert len(found.tls.get_ca_certs()) == 1
+        assert (found.route.server, found.authorization.lower()) == ("https://[::1]:443", f"bearer {token}")
+        assert found.route.verify
+        assert found.route.authorities == certificates.ca.read_bytes()

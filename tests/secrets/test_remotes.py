@@ -53,9 +53,11 @@ def test_dead_clusters_hold_up_no_other_key(rig, namespace, source, remote_contr
 
 class Echo(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        page = f"<p>Who is {self.headers['Authorization']}?</p>".encode()
         self.send_response(self.server.code)
+        self.send_header("Content-Length", str(len(page)))
         self.end_headers()
-        self.wfile.write(f"<p>Who is {self.headers['Authorization']}?</p>".encode())
+        self.wfile.write(page)
 
     def log_message(self, *args):
         pass
