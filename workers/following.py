@@ -1,9 +1,10 @@
-"""Keeps the cache in step with EVENTS, and asks for a listing when the stream holds none to start from."""
+"""Keeps the cache in step with EVENTS. Asks for a listing when there is none, or a pass needs a newer one."""
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import aclosing
 
 from decklog.bus import Bus, StreamState
@@ -11,6 +12,7 @@ from decklog.bus.cluster import feed_subject
 from decklog.bus.connection import persist
 from decklog.bus.membership import Membership
 from decklog.data.events import BatchType, Feed, Position
+from decklog.data.objects import Kind
 from decklog.workers.cache import Cache
 
 log = logging.getLogger("decklog.worker")
@@ -31,6 +33,10 @@ class Follower:
         self._membership = membership
         self._listed = listed
         self._moved: list[asyncio.Future[None]] = []
+        self._gaps = 0
+        self._refreshing = {feed: asyncio.Lock() for feed in cache.feeds}
+        self._fresh_at = dict.fromkeys(cache.feeds, -math.inf)
+        """When each feed's last finished refresh was asked for. Its view is newer than that."""
 
     async def run(self) -> None:
         await self._membership.joined.wait()
@@ -40,6 +46,7 @@ class Follower:
                 self.position, self.pending = delivery.position, delivery.pending
                 if delivery.gap:
                     log.warning("EVENTS has a gap (%s): waiting for new listings", delivery.gap)
+                    self._gaps += 1
                     self._cache.invalidate()
                     self._ask(self._cache.feeds, delivery.position, delivery.pending)
                     self._listed()
@@ -67,8 +74,29 @@ class Follower:
         assert self.position is not None
         self._ask(feeds := list(feeds), self.position)
         states = [self._cache.feeds[feed] for feed in feeds]
-        while any(feed in self.relist for feed in feeds) or any(s.listed != s.answered for s in states):
+        gaps, asked = self._gaps, self.position.sequence
+        # A gap voids every view, and sequences may start again after it.
+        while any(state.listed <= (asked if gaps == self._gaps else 0) for state in states):
             await self._wait_moved()
+
+    async def wait_fresh(self, kinds: Collection[Kind], since: float) -> None:
+        """Until the kinds' views are whole, and as new as the API server was at that `time.monotonic`.
+
+        A feed has one request out at a time. All who come meanwhile share that one or the next.
+        """
+        feeds = [feed for feed in self._cache.feeds if feed.kind in kinds]
+        await asyncio.gather(*(self._refresh(feed, since) for feed in feeds))
+        while not all(self._cache.feeds[feed].listed for feed in feeds):
+            await self._wait_moved()
+
+    async def _refresh(self, feed: Feed, since: float) -> None:
+        if self._fresh_at[feed] > since:
+            return
+        async with self._refreshing[feed]:
+            if self._fresh_at[feed] <= since:
+                asked = time.monotonic()
+                await self.wait_relisted([feed])
+                self._fresh_at[feed] = asked
 
     async def _wait_moved(self) -> bool:
         self._moved.append(waiter := asyncio.get_running_loop().create_future())

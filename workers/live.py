@@ -6,7 +6,7 @@ A write waits for its intent to be stored, goes out only under the lease, and is
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -65,6 +65,9 @@ class Turn(Protocol):
     def away(self) -> AbstractContextManager[None]:
         """While a remote cluster is awaited, another key may run in this one's place."""
 
+    async def wait_fresh(self, kinds: Collection[Kind]) -> None:
+        """Until the cache of these kinds is newer than the key's newest trigger so far."""
+
 
 class _Meta(msgspec.Struct, rename="camel", gc=False):
     uid: str = ""
@@ -97,6 +100,9 @@ class LiveBackend:
 
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         return self._world.cache.list(kind, selection)
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        await self._turn.wait_fresh(kinds)
 
     def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
         return self._world.settled.get(item.uid) == hash((item.digest, wish))

@@ -8,8 +8,25 @@ from prometheus_client.registry import Collector
 
 from decklog.api.metrics import Counter, Labels, Measurements, Metric
 from decklog.data.objects import Key
+from decklog.service.requests import request_counter
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
+
+
+class _ReadCounter(Collector):
+    """For each controller, a count that is kept elsewhere and read when it is scraped."""
+
+    def __init__(self, name: str, help: str, registry: prometheus.CollectorRegistry) -> None:
+        self.readers: dict[str, Callable[[], int]] = {}
+        self._name = f"decklog_{name}_total"
+        self._help = help
+        registry.register(self)
+
+    def collect(self) -> Iterator[prometheus.Metric]:
+        family = CounterMetricFamily(self._name, self._help, labels=["controller"])
+        for controller, read in self.readers.items():
+            family.add_metric([controller], read())
+        yield family
 
 
 class WorkerMetrics:
@@ -27,9 +44,9 @@ class WorkerMetrics:
             return prometheus.Histogram(name, help, ["controller"], buckets=_SECONDS, registry=registry)
 
         self.reconciles = counter("reconciles", "Finished passes", "controller", "outcome")
-        self.requests = counter(
-            "api_requests", "Requests to the API server; code 0 is none", "method", "code"
-        )
+        self.count_request = request_counter(registry)
+        self.adds = _ReadCounter("queue_adds", "Times that a key began to wait", registry)
+        self.retries = _ReadCounter("queue_retries", "Retries scheduled after a failure", registry)
         self.throttled = counter("hot_loop_passes", "Passes after which a key was slowed down", "controller")
         self.duration = seconds("reconcile", "How long passes ran")
         self.wait = seconds("queue_wait", "From a key's first trigger to its pass")
@@ -37,6 +54,7 @@ class WorkerMetrics:
         self.running = gauge("running", "Passes under way", "controller")
         self.concurrency = gauge("concurrency", "How many passes may be under way", "controller")
         self.longest = gauge("longest_running_seconds", "The age of the oldest pass under way", "controller")
+        self.unfinished = gauge("unfinished_work_seconds", "The total age of passes under way", "controller")
         self.failing = gauge("failing_keys", "Keys whose last pass failed", "controller")
         self.partitions = gauge("partitions", "Partitions held", "controller")
         self.cached = gauge("cached_objects", "Objects in the cache", "kind")

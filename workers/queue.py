@@ -9,6 +9,7 @@
 
 import asyncio
 import random
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,6 +47,11 @@ class Queue:
         self.waiting: dict[Key, list[Trigger]] = {}
         self.running: set[Key] = set()
         self.failures: dict[Key, int] = {}
+        self.woken: dict[Key, float] = {}
+        """The `time.monotonic` of the newest trigger of each waiting or running key."""
+        self.adds = 0
+        """How often a key began to wait. Triggers that merge do not count."""
+        self.retries = 0
         self._fresh: OrderedDict[Key, None] = OrderedDict()
         self._routine: OrderedDict[Key, None] = OrderedDict()
         self._timers: dict[Key, _Timer] = {}
@@ -64,6 +70,8 @@ class Queue:
             due = min(loop.time() + debounce_seconds, began + _DEBOUNCE_LIMIT * debounce_seconds)
             if due > loop.time():
                 self._bursts[key] = _Burst(began, loop.call_at(due, self._calmed, key))
+        self.woken[key] = time.monotonic()
+        self.adds += key not in self.waiting
         triggers = self.waiting.setdefault(key, [])
         if len(triggers) < TRIGGER_LIMIT:
             if not triggers or triggers[-1] != trigger:
@@ -95,9 +103,12 @@ class Queue:
     ) -> None:
         """A `partial` pass leaves the key's timer alone. For `rest_seconds`, the key cannot run."""
         self.running.discard(key)
+        if key not in self.waiting:
+            self.woken.pop(key, None)
         if not partial:
             self._cancel_timer(key)
         if failed:
+            self.retries += 1
             count = self.failures[key] = self.failures.get(key, 0) + 1
             backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(count, 32), self._max_backoff)
             self._set_timer(key, self._now() + backoff * random.uniform(0.8, 1), TriggerType.RETRY)
@@ -118,7 +129,7 @@ class Queue:
         """Remove the key's triggers, timer and failures."""
         self._cancel_timer(key)
         self._end_burst(key)
-        for entries in (self.waiting, self.failures, self._fresh, self._routine):
+        for entries in (self.waiting, self.woken, self.failures, self._fresh, self._routine):
             entries.pop(key, None)
 
     @property

@@ -6,7 +6,7 @@ import secrets
 import time
 import traceback
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -60,6 +60,9 @@ class _Turn:
 
     def wrote(self, digest: str, streamed: bool) -> None:
         self._runner.expect_echo(self.key, digest, streamed)
+
+    async def wait_fresh(self, kinds: Collection[Kind]) -> None:
+        await self._runner.wait_fresh(self.key, kinds)
 
     @contextmanager
     def away(self) -> Iterator[None]:
@@ -159,6 +162,10 @@ class Runner:
             self._echoes[digest] = key
             if len(self._echoes) > _ECHO_LIMIT:
                 self._echoes.popitem(last=False)
+
+    async def wait_fresh(self, key: Key, kinds: Collection[Kind]) -> None:
+        now = time.monotonic()  # The pass may have read a change that has yet to be fanned out.
+        await self._follower.wait_fresh(kinds, now if self._for_every else self.queue.woken.get(key, now))
 
     async def run(self) -> None:
         async with self._tasks:
@@ -292,16 +299,19 @@ class Runner:
             owner.forget(lambda key: bool(partition_bit(key) & partitions))
 
     def _report_to(self, metrics: WorkerMetrics) -> None:
-        def longest() -> float:
-            return max((time.monotonic() - turn.began for turn in self.turns.values()), default=0)
+        def ages() -> list[float]:
+            return [time.monotonic() - turn.began for turn in self.turns.values()]
 
         for gauge, value in (
             (metrics.backlog, self.pool.backlog),
             (metrics.running, lambda: len(self.turns)),
             (metrics.concurrency, lambda: self._concurrency),
-            (metrics.longest, longest),
+            (metrics.longest, lambda: max(ages(), default=0)),
+            (metrics.unfinished, lambda: sum(ages())),
             (metrics.failing, lambda: len(self.queue.failures)),
             (metrics.partitions, lambda: self.pool.held.bit_count()),
         ):
             gauge.labels(self.controller.name).set_function(value)
+        metrics.adds.readers[self.controller.name] = lambda: self.queue.adds
+        metrics.retries.readers[self.controller.name] = lambda: self.queue.retries
         metrics.registry.register(self.own_metrics)

@@ -5,9 +5,11 @@ so a shadow worker needs no right to write. Observations do run.
 """
 
 import time
+from collections.abc import Collection
 
 from decklog.api.backend import Target
 from decklog.api.simulation import Simulation
+from decklog.data.objects import Kind
 from decklog.data.records import Record, Write
 from decklog.workers.live import LiveBackend
 
@@ -17,11 +19,14 @@ RECHECK_SECONDS = 60.0
 class ShadowBackend(Simulation):
     def __init__(self, live: LiveBackend) -> None:
         super().__init__(live, time.time() - live.elapsed())
-        self._vault = live.vault
+        self._live = live
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        await self._live.refresh(kinds)
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
         if target.kind.is_secret:
-            self._vault.unseal(body, target)  # From here on its values are masked, as in a live pass.
+            self._live.vault.unseal(body, target)  # From here on its values are masked, as in a live pass.
         return await super().write(write, target, body)
 
 

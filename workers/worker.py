@@ -236,7 +236,7 @@ class Worker:
 
     def _report_to(self, metrics: WorkerMetrics) -> None:
         def answered(method: str, code: int) -> None:
-            metrics.requests.labels(method, code).inc()
+            metrics.count_request(method, code)
             if code in _NO_ACCESS:
                 self._cut_off.set()
 

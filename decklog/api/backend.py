@@ -1,6 +1,6 @@
 """All that a pass can ask of the world. Live, shadow and replay each implement `Backend`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import urlencode
@@ -63,6 +63,9 @@ class Backend(Protocol):
 
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         """From the cache, sorted by key."""
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        """Wait until the cache of these kinds is as new as the key's newest trigger."""
 
     async def read(self, op: Op, target: Target) -> bytes:
         """FETCH, PAGE or DISCOVER from an API server. Raises ApiError."""

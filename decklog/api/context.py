@@ -112,6 +112,18 @@ class Context(Client, Generic[S]):
         items = self._journal.list(self._declared(model), select(namespace, labels, owner, index))
         return [self._decode(model, item) for item in items]
 
+    async def refresh(self, model: type[Resource], /, *more: type[Resource]) -> None:
+        """Wait until the cache of these kinds is as new as the API server was when this key was last woken.
+
+        One kind's watch can lag behind another's. Call this before a step that is hard to undo and rests
+        on something being absent, and then `get` or `list` again. Any trigger counts as a waking: a timer,
+        a retry, and one that has arrived during this pass.
+
+        The watcher lists each kind anew, once for all the passes that were woken before. While it cannot,
+        this waits, up to the controller's `timeout`.
+        """
+        await self._journal.refresh({self._declared(each) for each in (model, *more)})
+
     async def ensure(
         self,
         obj: R,

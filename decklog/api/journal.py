@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -34,7 +34,7 @@ def _recordable(ref: Ref) -> Ref:
 
 
 class Journal:
-    """Cached reads repeat their answer until the pass itself writes to that object or kind."""
+    """Cached reads repeat their answer until the pass writes to that object or kind, or refreshes it."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -82,6 +82,12 @@ class Journal:
             members = self.keep(pack_digests([item.digest for item in items]))
             self.reads.append(Read(Op.LIST, kind.ref(), str(selection), members))
         return items
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        await self.backend.refresh(kinds)
+        self._gets = {(kind, key): item for (kind, key), item in self._gets.items() if kind not in kinds}
+        for kind in kinds:
+            self._lists.pop(kind, None)
 
     def is_settled(self, ref: Ref, item: Item, wish: str) -> bool:
         if settled := self.backend.is_settled(ref, item, wish):

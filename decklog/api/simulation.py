@@ -7,7 +7,7 @@ An object keeps its resourceVersion, since only a server can issue one.
 
 import asyncio
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol, get_type_hints
 
@@ -127,6 +127,10 @@ class Simulation:
         items = overlaid(self._source.list(kind, selection), written, selection)
         self._hand_out(items)
         return items
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        """A recording has nothing newer to wait for: its next reads show what the wait brought."""
+        await self._take_turn()
 
     async def read(self, op: Op, target: Target) -> bytes:
         written = self._overlay(op, target.ref, target.query)

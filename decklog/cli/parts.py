@@ -80,11 +80,13 @@ def watcher(
 ) -> None:
     """Publish the events of the kinds that workers want. A second watcher stands by."""
     from decklog.kube.client import KubeClient
+    from decklog.service.requests import request_counter
     from decklog.service.server import until_stopped
     from decklog.watcher.watcher import Watcher
 
     async def main(service: "Service") -> None:
         async with KubeClient(kubeconfig.load) as kube, connected(service, kube, nats, cluster) as bus:
+            kube.on_answer = request_counter(service.registry)
             feeds = await extra_feeds(kube, kinds, namespaces)
             await until_stopped(service, Watcher(bus, kube, service.registry, feeds=feeds).run())
 

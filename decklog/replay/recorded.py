@@ -146,7 +146,7 @@ class Recorded:
         return await self.answer(read, read.result, what)
 
     def _cached(self, op: Op, ref: Ref, query: str) -> Read | None:
-        """A cached read is asked again only after the pass's own write, which the caller lays over it."""
+        """A cached read is asked again only after a refresh, or a write that the caller lays over it."""
         if self.recorded(op, ref, query):
             self._last[op, ref, query] = self._reads[op, ref, query].popleft()
         return self._last.get((op, ref, query))
