@@ -1,7 +1,8 @@
 """Lists and watches one feed, and publishes what it sees. It keeps no objects.
 
-Only a watch that the server ended on time is resumed. Any other end is followed by a listing, since the
-server may have been restored: it would accept a watch from a future version, and miss changes.
+A watch is resumed only if the server ended it in good order: on time, or early and while still at work, as
+it does to a watcher that falls behind. Any other end is followed by a listing, since the server may have
+been restored: it would accept a watch from a future version, and miss changes.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,19 +127,30 @@ class FeedWatcher:
                     self._version, self._broken = "", str(error)
                 lasted = time.monotonic() - began > self._timing.retry_seconds
                 pause = 0.0 if lasted else min(pause * 2 or 0.1, self._timing.retry_seconds)
-                await asyncio.sleep(pause)
+                await self._rest(pause)
         finally:
             self._health.ok(subject)
 
+    async def _rest(self, seconds: float) -> None:
+        """A failure keeps its backoff, but a pass should not wait to hear that a kind is still missing."""
+        if self._state != ():
+            return await asyncio.sleep(seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._asked.wait()
+
     async def _check_resumable(self) -> None:
+        if await self._server_has_reached_our_version():
+            self._broken, self._caught_up = "", time.monotonic() + _CATCH_UP_SECONDS
+        else:
+            self._version = ""
+
+    async def _server_has_reached_our_version(self) -> bool:
         try:
-            current = (await self._page("", limit=1)).metadata.resource_version
-            if int(current) >= int(self._version):
-                self._broken, self._caught_up = "", time.monotonic() + _CATCH_UP_SECONDS
-                return
-        except (ApiError, ValueError, msgspec.DecodeError):
-            pass
-        self._version = ""
+            async with asyncio.timeout(self._timing.probe_seconds):
+                return int((await self._page("", limit=1)).metadata.resource_version) >= int(self._version)
+        except (ApiError, ValueError, TimeoutError, msgspec.DecodeError):
+            return False
 
     async def _publish(self, type: BatchType, **fields: Any) -> int:
         self._published = time.monotonic()
@@ -238,7 +250,11 @@ class FeedWatcher:
                     await self._forward(lines)
                     if self._publisher.pause_seconds:
                         await asyncio.sleep(self._publisher.pause_seconds)
-            if time.monotonic() - began < seconds * 0.9:
+            early, moved = (
+                time.monotonic() - began < seconds * 0.9,
+                self._version != params["resourceVersion"],
+            )
+            if early and not (moved and await self._server_has_reached_our_version()):
                 raise ApiError("the server closed the watch early")
 
     async def _forward(self, lines: list[bytes]) -> None:

@@ -160,6 +160,9 @@ class Transport:
         handle = connections.take(target, headers)
         handle.unsetopt(pycurl.PREREQFUNCTION)
         for option, value in (
+            # On a busy shared connection the server falls behind with a watch, and then ends it.
+            (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),
+            (pycurl.PIPEWAIT, 0),
             (pycurl.HTTPGET, 1),
             (pycurl.CUSTOMREQUEST, "GET"),
             (pycurl.TIMEOUT_MS, 0),

@@ -108,6 +108,27 @@ async def test_expired_page_token_starts_the_listing_over(scene, api, monkeypatc
     assert len(scene.begins) == 2
 
 
+@pytest.mark.parametrize("answers", [True, False])
+async def test_watch_that_is_ended_early_is_resumed_if_the_server_is_still_there(
+    scene, api, monkeypatch, answers
+):
+    lines = KubeClient.lines
+
+    async def dropped_after_a_change(*arguments, **options):
+        async with aclosing(lines(*arguments, **options)) as chunks:
+            yield await anext(chunks)
+
+    monkeypatch.setattr(KubeClient, "lines", dropped_after_a_change)
+    async with running(scene.read()), scene.watching():
+        await scene.shows("old")
+        with api.refusing(lambda request: request.is_list and not answers, 500, times=1):
+            scene.put("a")
+            await scene.shows("old", "a")
+            scene.put("b")
+            await scene.shows("old", "a", "b")
+    assert [begin.gap for begin in scene.begins] == ([False] if answers else [False, True])
+
+
 async def test_stalled_watch_is_replaced(scene, api):
     with api.stalling_watches():
         async with running(scene.read()), scene.watching(watch_seconds=1, stall_seconds=0.2):

@@ -74,14 +74,16 @@ async def test_requests_share_one_connection_across_reloads_of_the_credentials(c
 async def test_a_connection_that_went_silent_takes_no_further_request(client, link, control_plane):
     async with client(timeout_seconds=2, server=await link.front(control_plane.url)) as kube:
         watch = kube.lines("/api/v1/namespaces", WATCH, silence_seconds=60)
+        await kube.cluster_uid()
         await anext(watch)
+        assert link.opened == 2  # A watch has its own.
         link.silent = True
         with pytest.raises(Unreachable, match="timed out"):
             await kube.cluster_uid()
         link.silent = False
         assert await kube.cluster_uid()
         await watch.aclose()
-    assert link.opened == 2
+    assert link.opened == 3
 
 
 async def test_a_write_whose_connection_ends_without_an_answer_is_not_sent_again():
