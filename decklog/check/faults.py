@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, cast
 from decklog.api.backend import Backend, Call, Target
 from decklog.api.context import Context
 from decklog.api.controller import Controller
-from decklog.data.events import Batch, Feed
+from decklog.data.events import Batch, BatchType, Feed
 from decklog.data.objects import Key, Kind
 from decklog.data.records import Record, Write
 from decklog.errors import Interrupted
@@ -171,14 +171,15 @@ class FaultyRig(ScratchRig):
 
     @contextmanager
     def lagging(self, kind: Kind) -> Iterator[None]:
-        """Hold back one kind's events, and deliver them at the end."""
+        """Hold back one kind's events, and deliver them at the end. A listing overtakes them."""
         cache, held = self.worker.cache, list[tuple[Batch, int]]()
         apply = cache.apply
 
         def hold(batch: Batch, sequence: int) -> None:
-            if batch.feed.kind == kind:
+            if batch.feed.kind == kind and batch.type is BatchType.EVENTS:
                 held.append((batch, sequence))
             else:
+                held[:] = [entry for entry in held if entry[0].feed != batch.feed]
                 apply(batch, sequence)
 
         def release() -> None:
