@@ -57,11 +57,12 @@ def test_three_workers_share_the_keys_and_killing_one_leaves_nothing_undone(
     env = {"DECKLOG_WATCH_NAMESPACE": cluster.namespace("shared")}
     urls = {"nats_url": nats_server.url, "database_url": postgres.create_database()}
     with Installation(tmp_path, control_plane.kubeconfig, env=env, **urls) as installation:
-        installation.start("watcher")
+        watcher = installation.start("watcher")
         workers = installation.start_workers(3, GADGETS)
         cluster.apply(*(gadget("shared", name) for name in names))
         cluster.wait(lambda: values(cluster, "shared") == dict.fromkeys(names, "1"))
         assert all(worker.metric("decklog_reconciles_total") for worker in workers)
+        assert watcher.wait_ready().metric('decklog_api_requests_total{code="200",method="GET"}')
         assert "history is not reaching this database" in installation.run("status").stdout
         installation.start("recorder")
         workers[0].kill()

@@ -159,3 +159,11 @@ async def test_a_debounce_outlasts_the_running_pass(queue):
     queue.drop(A)
     queue.add(A, change("3"))
     assert queue.pop() == (A, [change("3")])
+
+
+def test_merged_triggers_count_as_one_add_and_a_finished_key_leaves_nothing(queue):
+    queue.add(A, change("1"))
+    queue.add(A, change("2"))
+    queue.pop()
+    queue.finish(A)
+    assert (queue.adds, queue.woken) == (1, {})

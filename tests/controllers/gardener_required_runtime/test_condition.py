@@ -1,7 +1,5 @@
 """How the condition is written, and when it must not be."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from decklog.data.records import Outcome
@@ -19,6 +17,7 @@ from tests.controllers.gardener_required_runtime.gardens import (
     required,
     wrote_false,
 )
+from tests.lag import lagging, listings
 
 LONG_AGO = dict.fromkeys(("lastTransitionTime", "lastUpdateTime"), "2020-01-01T00:00:00Z")
 
@@ -29,26 +28,6 @@ def foreign(type):
 
 def set_conditions(rig, name, *entries):
     rig.patch(Extension, name, {"status": {"conditions": entries}}, subresource="status")
-
-
-@contextmanager
-def lagging(rig, model):
-    """Hold back one kind's events from the worker, as a slow watch would."""
-    cache, held = rig.worker.cache, []
-    deliver = cache.apply
-    cache.apply = lambda batch, *rest: (
-        held.append((batch, *rest)) if batch.feed.kind == rig.kind(model) else deliver(batch, *rest)
-    )
-
-    async def catch_up():
-        del cache.apply
-        for arguments in held:
-            deliver(*arguments)
-
-    try:
-        yield
-    finally:
-        rig.call(catch_up())
 
 
 def test_g1_an_altered_or_removed_condition_is_put_back(rig):
@@ -150,6 +129,41 @@ def test_g11_no_false_while_the_gardens_watch_lags(rig):
     assert not wrote_false(rig, "new")
 
 
+def test_g11_no_false_while_another_extensions_watch_lags(rig):
+    rig.apply(extension("enabled", "Extension"), extension_object("Extension", "enabled"))
+    assert required(rig, "enabled") == "Extension"
+    with lagging(rig, Extension):
+        rig.apply(extension("enabler", "Extension", type="enabled", autoEnable=["garden"]))
+        mark = rig.mark()
+        remove(rig, "Extension", "enabled")
+        rig.wait(lambda: rig.records("enabled", since=mark))
+    assert required(rig, "enabled") == "Extension"
+    assert not wrote_false(rig, "enabled")
+
+
+def test_g11_an_earlier_refresh_does_not_vouch_for_a_later_change(rig):
+    rig.apply(garden(dns=["second"]), extension("first", "DNSRecord"), extension("second", "DNSRecord"))
+    assert (required(rig, "first"), required(rig, "second")) == ("", "DNSRecord")
+    with lagging(rig, DNSRecord):
+        rig.apply(extension_object("DNSRecord", "second"))
+        mark = rig.mark()
+        rig.apply(garden())
+        rig.wait(lambda: rig.records("second", since=mark))
+    assert not wrote_false(rig, "second")
+
+
+def test_extensions_that_turn_false_together_share_one_listing(rig):
+    names = [f"many-{number}" for number in range(20)]
+    rig.apply(garden(dns=names), *(extension(name, "DNSRecord") for name in names))
+    rig.settle()
+    before, requests = [listings(rig, model) for model in (Garden, DNSRecord)], len(rig.requests)
+    rig.apply(garden())
+    rig.settle()
+    assert {condition(rig, name)["status"] for name in names} == {"False"}
+    assert [listings(rig, model) - 1 for model in (Garden, DNSRecord)] == before
+    assert rig.requests[requests:] == [("PATCH", 200)] * len(names)
+
+
 def test_g11_a_failed_list_writes_nothing_and_is_retried(rig):
     rig.apply(extension_object("DNSRecord", "denied"), extension("denied", "DNSRecord"))
     assert required(rig, "denied") == "DNSRecord"
@@ -168,10 +182,11 @@ def test_g11_a_failed_list_writes_nothing_and_is_retried(rig):
         "spec": review,
     }
     rig.wait(lambda: not rig.create(asked)["status"]["allowed"])
-    mark = rig.mark()
     remove(rig, "DNSRecord", "denied")
-    rig.wait(lambda: rig.records("denied", since=mark)[-1].error.code == 403)
+    rig.wait(lambda: "cannot list" in str(rig.health.report()))
+    assert rig.metric("decklog_running", controller=controller.name) == 1
     assert condition(rig, "denied")["status"] == "True"
+    assert not wrote_false(rig, "denied")
     rig.patch("clusterroles", role, {"rules": rules})
     rig.wait(lambda: condition(rig, "denied")["status"] == "False")
 

@@ -1,20 +1,17 @@
 """What wakes an Extension, and what one pass does.
 
 A wrong False makes gardener-operator uninstall the extension. Each kind's watch can lag by itself, so the
-cache is trusted to say True and to leave a False standing, but a new False is checked with the API server.
+cache is trusted to say True and to leave a False standing, but a new False must also survive a refresh.
 """
 
-from contextlib import suppress
 from datetime import timedelta
 
-from decklog import EVERY, Context, Controller, Keys, NotFound, View
+from decklog import EVERY, Context, Controller, Keys, View
 
 from .models import OBJECT_KINDS, Extension, ExtensionObject, Garden, Settings
 from .requirement import auto_enabled, condition_of, conditions_for, wanted_kinds
 
 _SPEC = ("metadata.uid", "metadata.generation")
-# What the server showed may be gone before a lagging watch delivers it, and then nothing would wake us.
-_RECHECK = timedelta(seconds=30)
 
 controller = Controller(
     "gardener-required-runtime",
@@ -47,11 +44,15 @@ for _model in OBJECT_KINDS.values():
 
 @controller.reconciler
 async def reconcile(extension: Extension, ctx: Context[Settings]) -> None:
-    kinds = _required_by_cache(extension, ctx)
-    if not kinds and condition_of(extension).get("status") != "False":
-        kinds = await _required_by_server(extension, ctx)
-        if kinds:
-            ctx.requeue(_RECHECK)
+    offered = _offered(extension)
+    kinds = _required(extension, offered, ctx)
+    if offered and condition_of(extension).get("status") != "False":
+        # Objects are created while they are wanted and outlast that, so taking them last misses no hand-over.
+        wanting = (Garden, Extension) if "Extension" in offered else (Garden,)
+        for models in wanting, [OBJECT_KINDS[kind] for kind in offered]:
+            if not kinds:
+                await ctx.refresh(*models)
+                kinds = _required(extension, offered, ctx)
     await ctx.set_status(extension, conditions=conditions_for(extension, kinds, ctx.now))
 
 
@@ -64,8 +65,7 @@ def _offered(extension: Extension) -> dict[str, list[str]]:
     return offered
 
 
-def _required_by_cache(extension: Extension, ctx: Context[Settings]) -> set[str]:
-    offered = _offered(extension)
+def _required(extension: Extension, offered: dict[str, list[str]], ctx: Context[Settings]) -> set[str]:
     enabling = [
         other
         for name in offered.get("Extension", ())
@@ -77,24 +77,3 @@ def _required_by_cache(extension: Extension, ctx: Context[Settings]) -> set[str]
         if kind not in kinds and any(ctx.list(model, index=(index, name)) for name in types):
             kinds.add(kind)
     return kinds
-
-
-async def _required_by_server(extension: Extension, ctx: Context[Settings]) -> set[str]:
-    if not (offered := _offered(extension)):
-        return set()
-    # Objects are created while they are wanted and outlast that, so reading them last misses no hand-over.
-    gardens = [garden async for garden in ctx.fetch_all(Garden)]
-    extensions = [other async for other in ctx.fetch_all(Extension)] if "Extension" in offered else []
-    kinds = wanted_kinds(extension, gardens, extensions)
-    for kind, types in offered.items():
-        if kind not in kinds and await _in_use(OBJECT_KINDS[kind], types, ctx):
-            kinds.add(kind)
-    return kinds
-
-
-async def _in_use(model: type[ExtensionObject], types: list[str], ctx: Context[Settings]) -> bool:
-    with suppress(NotFound):  # Its CRD is not installed yet.
-        async for obj in ctx.fetch_all(model):
-            if obj.garden_type in types:
-                return True
-    return False
