@@ -162,7 +162,6 @@ class Transport:
         for option, value in (
             # On a busy shared connection the server falls behind with a watch, and then ends it.
             (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),
-            (pycurl.PIPEWAIT, 0),
             (pycurl.HTTPGET, 1),
             (pycurl.CUSTOMREQUEST, "GET"),
             (pycurl.TIMEOUT_MS, 0),
@@ -227,7 +226,7 @@ def _options(route: Route) -> dict[int, Any]:
         pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
         pycurl.DEFAULT_PROTOCOL: "https",
         pycurl.NOSIGNAL: 1,
-        pycurl.PIPEWAIT: 1,  # A burst of requests waits for the first connection, and does not open one each.
+        # Not PIPEWAIT: a request that waits for a connection which turns out to be HTTP/1.1 is not woken.
         # Empty, so that the environment's proxy settings count only as the kubeconfig loader read them.
         pycurl.PROXY: (route.proxy or "").encode(),
         pycurl.NOPROXY: "",

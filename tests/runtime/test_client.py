@@ -65,10 +65,19 @@ def client_of(server, *, limit=2**30, **route):
 
 async def test_requests_share_one_connection_across_reloads_of_the_credentials(client, link, control_plane):
     async with client(server=await link.front(control_plane.url)) as kube:
+        await kube.cluster_uid()
         for _ in range(3):
             kube._loaded = 0
             await asyncio.gather(*(kube.cluster_uid() for _ in range(64)))
     assert link.opened == 1
+
+
+async def test_a_request_does_not_wait_for_a_watch_that_is_connecting(client):
+    async with client(timeout_seconds=8) as kube:
+        watch = kube.lines("/api/v1/namespaces", WATCH, silence_seconds=60)
+        _, uid = await asyncio.gather(anext(watch), kube.cluster_uid())
+        await watch.aclose()
+    assert uid
 
 
 async def test_a_connection_that_went_silent_takes_no_further_request(client, link, control_plane):
@@ -175,7 +184,12 @@ async def test_guarantee_11_a_slow_reader_holds_back_a_stream_and_loses_nothing(
     lines = [b"%d" % number + b"x" * 1000 for number in range(20_000)]
     body = b"\n".join(lines) + b"\n"
     head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body)
-    async with serving(answering(head + body)) as server, client_of(server, limit=1000) as kube:
+    ca, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ca.issue_cert(LOOPBACK).configure_cert(tls)
+    async with (
+        serving(answering(head + body), tls) as server,
+        client_of(server, limit=1000, authorities=ca.cert_pem.bytes()) as kube,
+    ):
         parts = []
         async for part in kube.lines("/", (), silence_seconds=60):
             parts.append(part)
