@@ -64,6 +64,10 @@ class Cache:
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         return self.tables[kind].select(selection)
 
+    def newest_first(self, kind: Kind) -> Sequence[Key]:
+        items = self.tables[kind].items
+        return sorted(items, key=lambda key: -_number(items[key].resource_version))
+
     def covers(self, kind: Kind, namespace: str) -> bool:
         return self._state_of(kind, namespace) is not None
 

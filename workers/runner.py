@@ -269,7 +269,8 @@ class Runner:
         return {"controller": self.controller.name, "key": str(turn.key), "id": turn.id}
 
     def _add_all(self, partitions: int, trigger: Trigger, debounce_seconds: float = 0) -> None:
-        for key in self._world.cache.tables[self.controller.kind].items:
+        """The latest changed go first: if a change was missed, it is most likely one of theirs."""
+        for key in self._world.cache.newest_first(self.controller.kind):
             if partition_bit(key) & partitions:
                 self.queue.add(key, trigger, debounce_seconds)
 

@@ -134,3 +134,8 @@ async def test_write_outside_the_watched_namespaces_is_not_read_back():
     assert list(doubts.pins()) == []
     doubts.add("widgets", Key("watched", "a"), KIND.ref("watched", "a"), PIN)
     assert list(doubts.pins()) == [PIN]
+
+
+def test_a_resync_begins_with_the_latest_changed():
+    cache = Fed(*listing(100, item("a", 9), item("b", 100), item("c", 10)))
+    assert [key.name for key in cache.newest_first(KIND)] == ["b", "c", "a"]
