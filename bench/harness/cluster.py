@@ -7,6 +7,7 @@ counts their reads and writes apart from the harness's and its own, and throttle
 import asyncio
 import contextlib
 import json
+import shutil
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -86,6 +87,9 @@ class Cluster:
         self.plane = plane
         self.directory = plane.directory.parent
         self.kubeconfig = self.directory / "kubeconfig"
+        self.home = self.directory / "home"
+        self.home.mkdir(mode=0o700)
+        self._state = (plane.directory / "etcd", self.home)
         self._session = session
         self._tasks: list[asyncio.Task[None]] = []
         self.failure: DecklogError | None = None
@@ -123,6 +127,22 @@ class Cluster:
         families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(_DISPATCHED)))
         counts = {sample.labels["flow_schema"]: sample.value for f in families for sample in f.samples}
         return Requests(*(int(counts.get(f"{_ACCOUNT}-{kind}", 0)) for kind in Requests._fields))
+
+    def save(self, copy: Path) -> None:
+        """Copy the cluster's objects and the contender's files. The cluster must have stopped."""
+        for source in self._state:
+            shutil.copytree(source, copy / source.name)
+
+    def restore(self, copy: Path) -> None:
+        """Start again from what `save` copied, here or in another run."""
+        self.plane.apiserver.kill()
+        self.plane.etcd.stop()
+        for target in self._state:
+            shutil.rmtree(target)
+            shutil.copytree(copy / target.name, target)
+        self.plane.etcd.start()
+        self.plane.apiserver.start()
+        _issue_kubeconfig(self)
 
     def supervise(self, work: Awaitable[None]) -> asyncio.Task[None]:
         """Run something in the background until the run ends, which its failure brings about at once."""
@@ -226,5 +246,9 @@ def _admit_contenders(cluster: Cluster) -> None:
     kubectl("create", "serviceaccount", _ACCOUNT)
     role = ["--clusterrole=cluster-admin", f"--serviceaccount=default:{_ACCOUNT}"]
     kubectl("create", "clusterrolebinding", _ACCOUNT, *role)
-    token = kubectl("create", "token", _ACCOUNT, "--duration=24h")
+    _issue_kubeconfig(cluster)
+
+
+def _issue_kubeconfig(cluster: Cluster) -> None:
+    token = cluster.plane.kubectl("create", "token", _ACCOUNT, "--duration=24h")
     cluster.plane.write_kubeconfig(cluster.kubeconfig, token=token)

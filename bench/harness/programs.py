@@ -48,7 +48,7 @@ class Program:
         inherited = {
             key: value for key, value in os.environ.items() if not re.fullmatch("DECKLOG_.*_URL", key)
         }
-        own = {"KUBECONFIG": str(cluster.kubeconfig), "DECKLOG_HOME": str(cluster.directory / "home")}
+        own = {"KUBECONFIG": str(cluster.kubeconfig), "DECKLOG_HOME": str(cluster.home)}
         self._process = Process(
             [*command.arguments, *([f"--port={self._port}"] if self._port else [])],
             cluster.directory / f"{name}.log",
@@ -56,6 +56,7 @@ class Program:
         )
 
     def __enter__(self) -> Self:
+        self._servers_before = self._servers_cpu_seconds()
         self.started = time.perf_counter()
         self._process.start()
         self._watchdog = self._cluster.supervise(self._wait_exited())
@@ -67,6 +68,10 @@ class Program:
 
     def cpu_seconds(self) -> float:
         return _cpu_seconds(self._process.pid)
+
+    def control_plane_cpu_seconds(self) -> float:
+        """What the API server and etcd have used since it started."""
+        return self._servers_cpu_seconds() - self._servers_before
 
     def peak_memory_mb(self) -> float:
         """Add up the most that each process has had resident."""
@@ -91,6 +96,11 @@ class Program:
             if sum(map(_cpu_seconds, pids)) - before > _QUIET_CORES * _SAMPLE_SECONDS:
                 busy_until = time.perf_counter()
         return busy_until
+
+    def _servers_cpu_seconds(self) -> float:
+        return sum(
+            _cpu_seconds(server.pid) for server in (self._cluster.plane.apiserver, self._cluster.plane.etcd)
+        )
 
     def _is_ready(self) -> bool:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -69,12 +69,13 @@ async def run(trial: Trial) -> Figures:
             quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=0)),
         )
         await program.wait_quiet()
-        bring_up = await cluster.requests()
+        bring_up, servers_cpu = await cluster.requests(), program.control_plane_cpu_seconds()
         await check(cluster, tenants, members, rounds=0)
 
         began = time.perf_counter()
         for rounds in range(1, _STORM_ROUNDS + 1):
             await send_all(_report_usage(cluster, namespace, rounds) for namespace in namespaces)
+        sent = time.perf_counter()
         ended = await quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=_STORM_ROUNDS))
         await program.wait_quiet()
         total = await cluster.requests()
@@ -83,7 +84,9 @@ async def run(trial: Trial) -> Figures:
             "bring_up_seconds": max(times) - program.started,
             "bring_up_api_requests": sum(bring_up),
             "bring_up_api_writes": bring_up.writes,
+            "bring_up_control_plane_cpu_seconds": servers_cpu,
             "storm_seconds": ended - began,
+            "storm_sending_seconds": sent - began,
             "storm_api_requests": sum(total) - sum(bring_up),
             "storm_api_writes": total.writes - bring_up.writes,
             "cpu_seconds": program.cpu_seconds(),

@@ -36,6 +36,7 @@ async def run(trial: Trial) -> Figures:
             "objects_per_second": count / seconds,
             "seconds": seconds,
             "cpu_ms_per_object": program.cpu_seconds() * 1000 / count,
+            "control_plane_cpu_ms_per_object": program.control_plane_cpu_seconds() * 1000 / count,
             "peak_memory_mb": program.peak_memory_mb(),
             "api_reads": requests.reads,
             "api_writes": requests.writes,
