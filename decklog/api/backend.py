@@ -13,6 +13,11 @@ from decklog.data.records import Op, Write
 from decklog.data.table import Selection
 
 
+def refresh_of(kinds: Collection[Kind]) -> tuple[Op, Ref, str]:
+    """How a record names a refresh of these kinds."""
+    return Op.REFRESH, Ref("", "Cache"), ", ".join(sorted(map(str, kinds)))
+
+
 class Remote(msgspec.Struct, frozen=True):
     """Another cluster: what history calls it, and its kubeconfig."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from decklog.api.backend import Backend, Call, Target
+from decklog.api.backend import Backend, Call, Target, refresh_of
 from decklog.api.secret import HANDLE_PREFIX, refuse_handle_as_text
 from decklog.data.objects import Item, Key, Kind, Ref, digest
 from decklog.data.records import Failure, Op, Read, Verb, Write, pack_digests
@@ -84,7 +84,11 @@ class Journal:
         return items
 
     async def refresh(self, kinds: Collection[Kind]) -> None:
-        await self.backend.refresh(kinds)
+        async def refreshed() -> bytes:
+            await self.backend.refresh(kinds)
+            return b'"done"'
+
+        await self._read(*refresh_of(kinds), refreshed())
         self._gets = {(kind, key): item for (kind, key), item in self._gets.items() if kind not in kinds}
         for kind in kinds:
             self._lists.pop(kind, None)

@@ -129,7 +129,7 @@ class Simulation:
         return items
 
     async def refresh(self, kinds: Collection[Kind]) -> None:
-        """A recording has nothing newer to wait for: its next reads show what the wait brought."""
+        """Past events have nothing newer to wait for."""
         await self._take_turn()
 
     async def read(self, op: Op, target: Target) -> bytes:

@@ -5,12 +5,12 @@ ends the pass, unless `past` can reconstruct it. A write without one is simulate
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NoReturn, Protocol
 
 import msgspec
 
-from decklog.api.backend import Call, Target
+from decklog.api.backend import Call, Target, refresh_of
 from decklog.api.simulation import Simulation, Unanswerable, patched
 from decklog.api.status import merge_patch
 from decklog.data.objects import Item, Key, Kind, Ref
@@ -89,6 +89,9 @@ class Recorded:
 
     async def read(self, op: Op, target: Target) -> bytes:
         return await self._awaited_read(op, target.ref, target.query)
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        await self._awaited_read(*refresh_of(kinds))
 
     async def call(self, call: Call, write: None) -> bytes:
         query = call.arguments.decode()
@@ -191,6 +194,9 @@ class Replayed(Simulation):
             {Ref(ref.group, ref.kind, *key, ref.cluster): key for key in written} if self._simulated else {}
         )
         return {key: written[key] for named, key in ours.items() if named in self._simulated}
+
+    async def refresh(self, kinds: Collection[Kind]) -> None:
+        await self._recorded.refresh(kinds)
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
         recorded = self._recorded
