@@ -142,6 +142,14 @@ class Queue:
             for key, timer in self._timers.items()
         )
 
+    @property
+    def debouncing(self) -> bool:
+        return bool(self._bursts)
+
+    def end_debounces(self) -> None:
+        for key in list(self._bursts):
+            self._calmed(key)
+
     def clock_moved(self) -> None:
         for key, timer in list(self._timers.items()):
             self._cancel_timer(key)

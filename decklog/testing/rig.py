@@ -247,10 +247,14 @@ class Rig(Cluster):
 
     async def _is_settled(self) -> bool:
         passes = len(self.recorded)
-        if not self._is_idle():
+        queues = [runner.queue for runner in self.worker.runners]
+        if not (self._is_idle() or any(queue.debouncing for queue in queues)):
             return False
-        current = await asyncio.gather(*map(self._is_current, self.worker.cache.feeds))
-        return all(current) and passes == len(self.recorded) and self._is_idle()
+        if not all(await asyncio.gather(*map(self._is_current, self.worker.cache.feeds))):
+            return False
+        for queue in queues:  # The changes have paused, and a test need not wait to be sure.
+            queue.end_debounces()
+        return passes == len(self.recorded) and self._is_idle()
 
     async def _is_current(self, feed: Feed) -> bool:
         try:

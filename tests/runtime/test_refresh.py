@@ -1,8 +1,10 @@
-"""`ctx.refresh`, and the queue's metrics. Each test supplies the reconciler."""
+"""`ctx.refresh`, `debounce`, and the queue's metrics. Each test supplies the reconciler."""
 
 import asyncio
 import threading
+from contextlib import suppress
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -11,6 +13,7 @@ from decklog.data.records import Outcome
 from decklog.kinds import ConfigMap, Pod, ServiceAccount
 from decklog.replay import replay
 from decklog.watcher.feed import FeedWatcher
+from decklog.workers.following import Follower
 from tests.lag import lagging, listings
 from tests.runtime.gadgets import Gadget, GadgetSpec
 
@@ -26,11 +29,11 @@ def start(open_rig, request):
     """`with start(reconcile) as rig`, in a namespace of the test's own."""
     namespace = request.node.name.replace("_", "-").replace("[", "-")[5:60].strip("-]").lower()
 
-    def opened(reconcile, *, timeout=timedelta(minutes=1), **options):
+    def opened(reconcile, *, timeout=timedelta(minutes=1), debounce=timedelta(0), **options):
         controller = Controller("refreshers", Refresher, timeout=timeout)
         controller.reads(ConfigMap)
         controller.reads(Missing, optional=True)
-        controller.watches(ServiceAccount, EVERY, on=["metadata.labels"])
+        controller.watches(ServiceAccount, EVERY, on=["metadata.labels"], debounce=debounce)
         controller.reconciler(reconcile)
         return open_rig(controller, namespaces=[namespace], **options)
 
@@ -137,6 +140,60 @@ def test_without_a_listing_the_pass_times_out_undecided_and_is_retried(start, mo
             assert (first.outcome, first.writes) == (Outcome.TIMEOUT, [])
         rig.wait(rig.writes)
     assert asyncio.run(replay(rig.controllers[0], first)).same
+
+
+def test_guarantee_10_a_replayed_refresh_ends_in_its_turn(start):
+    async def reconcile(refresher, ctx):
+        async def meanwhile():
+            await ctx.fetch(ServiceAccount, "any")
+            stale = seen(ctx)
+            read.set()
+            return stale
+
+        async def afterwards():
+            await ctx.refresh(ConfigMap)
+            return seen(ctx)
+
+        seen(ctx)
+        await ctx.set_status(refresher, value=str(await asyncio.gather(meanwhile(), afterwards())))
+
+    read, wait_fresh = threading.Event(), Follower.wait_fresh
+
+    async def slow(*arguments):
+        await until(read)
+        await wait_fresh(*arguments)
+
+    with patch.object(Follower, "wait_fresh", slow), start(reconcile) as rig, lagging(rig, ConfigMap):
+        rig.apply(ConfigMap(metadata=start.named("late")), start.primary("a"))
+        first, *_ = rig.wait(rig.records)
+    assert b"[(False, False), (True, True)]" in first.writes[0].body
+    assert asyncio.run(replay(rig.controllers[0], first)).same
+
+
+def test_guarantee_10_a_refresh_that_was_given_up_is_not_replayed_as_done(start, monkeypatch):
+    async def reconcile(refresher, ctx):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.2):
+                await ctx.refresh(ConfigMap)
+                await ctx.set_status(refresher, value="decided")
+
+    with start(reconcile, replayed=False) as rig:
+        monkeypatch.setattr(FeedWatcher, "relist", lambda watcher, after: None)
+        rig.apply(start.primary("a"))
+        first, *_ = rig.wait(rig.records)
+    assert asyncio.run(replay(rig.controllers[0], first)).verdict == "incomplete"
+
+
+def test_settling_does_not_wait_out_a_debounce(start):
+    async def reconcile(refresher, ctx):
+        await ctx.set_status(refresher, value=str(seen(ctx)))
+
+    with start(reconcile, debounce=timedelta(hours=1)) as rig:
+        rig.apply(start.primary("a"))
+        rig.settle()
+        rig.apply(ConfigMap(metadata=start.named("late")), ServiceAccount(metadata=start.named("waker")))
+        rig.settle(timeout_seconds=10)
+        assert b"(True, True)" in rig.writes()[-1].body
 
 
 def test_a_kind_that_is_not_cached_is_refused(start):
