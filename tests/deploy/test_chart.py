@@ -129,7 +129,8 @@ def test_a_part_can_have_a_cloud_identity_of_its_own(render, part):
         one["metadata"]["name"]: one["metadata"] for one in documents if one["kind"] == "ServiceAccount"
     }
     pods = [one["spec"]["template"] for one in documents if one["kind"] in ("Deployment", "Job")]
-    assert sorted(pod["spec"]["serviceAccountName"] for pod in pods) == sorted(accounts)
+    for field in ("serviceAccountName", "serviceAccount"):  # Without the alias, a rollback keeps the name.
+        assert sorted(pod["spec"][field] for pod in pods) == sorted(accounts)
     (pod,) = [pod for pod in pods if pod["metadata"]["labels"].get("azure.workload.identity/use") == "true"]
     (account,) = [account for account in accounts.values() if "annotations" in account]
     assert pod["spec"]["serviceAccountName"] == account["name"] == f"decklog-{part}"

@@ -103,6 +103,8 @@ metadata:
   {{- end }}
 spec:
   serviceAccountName: {{ include "decklog.name" . }}
+  {{- /* The server copies the name to this alias and back. Unless Helm knows both, a rollback removes neither. */}}
+  serviceAccount: {{ include "decklog.name" . }}
   automountServiceAccountToken: {{ $kubernetes }}
   # A Service called decklog-nats would otherwise set DECKLOG_NATS_* variables.
   enableServiceLinks: false
