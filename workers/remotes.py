@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import resource
 import time
 from collections import OrderedDict
 from typing import Any
@@ -17,6 +18,7 @@ TIMEOUT_SECONDS = 20.0
 _IDLE_SECONDS = 900
 _CLIENT_LIMIT = 1024
 _ANSWER_LIMIT = 2**27
+_OPEN_FILES = 8 * _CLIENT_LIMIT  # A client holds two besides its connections, and the usual limit is 1,024.
 
 
 class _Answer(msgspec.Struct, gc=False):
@@ -55,6 +57,7 @@ class Remotes:
         if name not in self._clients:
             credentials = await asyncio.to_thread(inline_credentials, kubeconfig)
             if name not in self._clients:
+                _raise_open_file_limit()
                 self._clients[name] = RemoteClient(credentials)
         client = self._clients[name]
         client.used = time.monotonic()
@@ -69,3 +72,9 @@ class Remotes:
 
     def _oldest(self) -> RemoteClient:
         return next(iter(self._clients.values()))
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:  # Unlimited may be -1.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < _OPEN_FILES else _OPEN_FILES, hard))

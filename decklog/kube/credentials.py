@@ -20,6 +20,7 @@ class Route:
     verify: bool = True
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
+    no_proxy: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,14 @@ def _load_file(configuration: Any, path: str, context: str | None) -> float | No
 
 
 def _credentials(configuration: Any, expires: float | None) -> Credentials:
+    from urllib.request import getproxies
+
     files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
     authorities, certificate, key = (Path(file).read_bytes() if file else b"" for file in files)
     authorization = next(iter(configuration.api_key.values()), "").strip()
     if not authorization.isprintable():
         raise DecklogError("the token has a line break or a control character in it: check the kubeconfig")
+    proxies = getproxies()
     route = Route(
         configuration.host.rstrip("/"),
         authorities,
@@ -110,5 +114,6 @@ def _credentials(configuration: Any, expires: float | None) -> Credentials:
         configuration.verify_ssl,
         configuration.tls_server_name,
         configuration.proxy,
+        proxies.get("no", "") if configuration.proxy in proxies.values() else "",  # Not for a proxy-url.
     )
     return Credentials(route, authorization, expires)

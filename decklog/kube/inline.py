@@ -118,7 +118,7 @@ def _credentials(cluster: _Cluster, user: _User) -> Credentials:
         _pem(user.client_key_data),
         not cluster.insecure_skip_tls_verify,
         cluster.tls_server_name,
-        cluster.proxy_url,
+        str(URL(cluster.proxy_url)) if cluster.proxy_url else None,  # As it was checked.
     )
     _check_certificates(route)
     return Credentials(route, f"Bearer {token}" if token else "")

@@ -2,7 +2,9 @@
 
 import asyncio
 import io
+import re
 import ssl
+import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +16,9 @@ from decklog.kube.credentials import Route
 _CONNECT_SECONDS = 10
 _IDLE_HANDLES = 256
 _STREAM_BUFFER_BYTES = 2**20
+_STALL_SECONDS = 1
+_LOOKUP_SECONDS = 60  # A resolver gives up sooner: by default after 10 s for each of three servers.
+_NUMERIC_HOST = re.compile(r"\w+://([\d.]+|\[.*\])(:\d+)?(/|$)")
 
 
 class Answer(NamedTuple):
@@ -49,6 +54,7 @@ class _Connections:
             self._options[pycurl.CONNECT_TO] = [f"::{server.host_subcomponent}:{server.port}"]
         self._idle: list[pycurl.Curl] = []
         self._in_use = 0
+        self._answered = self._lookups_end = 0.0
 
     def take(self, target: str, headers: list[bytes]) -> pycurl.Curl:
         if self._idle:
@@ -64,20 +70,36 @@ class _Connections:
 
     async def give_back(self, handle: pycurl.Curl, *, reusable: bool) -> None:
         self._in_use -= 1
-        if reusable and len(self._idle) < _IDLE_HANDLES:
-            self._idle.append(handle)
+        if reusable:
+            self._answered = time.monotonic()
+            if len(self._idle) < _IDLE_HANDLES:
+                self._idle.append(handle)
         await self.close_if_done()
 
     async def close_if_done(self) -> None:
-        if self.retired and not self._in_use:
+        if not self.retired or self._in_use:
+            return
+        # Closing waits for libcurl's name lookups, which would block the event loop while DNS is silent.
+        if (seconds := self._lookups_end - time.monotonic()) > 0:
+            asyncio.get_running_loop().call_later(seconds, lambda: asyncio.create_task(self.multi.aclose()))
+        else:
             await self.multi.aclose()
 
-    def failure(self, error: pycurl.error) -> Exception:
-        code, message = error.args[0], str(error.args[-1])
+    def is_silent(self, since: float) -> bool:
+        return time.monotonic() > max(since, self._answered) + _STALL_SECONDS
+
+    def stalled(self, *, connected: bool) -> None:
+        # A connection that has gone silent would otherwise take every new request until TCP gave up.
+        self.retired |= connected
+        if not _NUMERIC_HOST.match(self.route.proxy or self.route.server):
+            self._lookups_end = time.monotonic() + _LOOKUP_SECONDS
+
+    def failure(self, error: pycurl.error, *, connected: bool) -> Exception:
+        code, message = error.args[0], str(error.args[-1]) or "the connection was closed"
         if code == pycurl.E_FILESIZE_EXCEEDED:
             return TooLarge()
-        # A connection that has gone silent would otherwise take every new request until TCP gave up.
-        self.retired |= code == pycurl.E_OPERATION_TIMEDOUT
+        if code == pycurl.E_OPERATION_TIMEDOUT:
+            self.stalled(connected=connected)
         return NoAnswer(message.replace(self.route.proxy, "proxy-url") if self.route.proxy else message)
 
 
@@ -107,7 +129,7 @@ class Transport:
         allowed: Callable[[], bool],
     ) -> Answer:
         """A body goes out at most once. If `allowed()` is false at that moment, this raises NotSent."""
-        sent = False
+        sent, began = False, time.monotonic()
 
         def connected(*addresses: object) -> int:
             # Waiting for a connection can outlast a lease. And when a connection that was used before
@@ -131,7 +153,11 @@ class Transport:
         except pycurl.error as error:
             if error.args[0] == pycurl.E_ABORTED_BY_CALLBACK:
                 raise (NoAnswer("the connection was closed") if sent else NotSent()) from None
-            raise connections.failure(error) from None
+            raise connections.failure(error, connected=sent) from None
+        except asyncio.CancelledError:
+            if connections.is_silent(began):  # The caller's deadline came before ours.
+                connections.stalled(connected=sent)
+            raise
         finally:
             answer.close()  # An idle handle keeps its callbacks.
             await connections.give_back(handle, reusable=done)
@@ -190,9 +216,10 @@ class Transport:
                     yield Answer(status, part)
             transfer.result()
         except pycurl.error as error:
-            raise connections.failure(error) from None
+            raise connections.failure(error, connected=False) from None  # libcurl times only the connecting.
         except TimeoutError:
-            raise connections.failure(pycurl.error(pycurl.E_OPERATION_TIMEDOUT, "timed out")) from None
+            connections.stalled(connected=True)
+            raise NoAnswer("timed out") from None
         finally:
             if not transfer.cancel() and not transfer.cancelled():
                 transfer.exception()  # Or asyncio would log that nobody has looked at it.
@@ -229,7 +256,7 @@ def _options(route: Route) -> dict[int, Any]:
         # Not PIPEWAIT: a request that waits for a connection which turns out to be HTTP/1.1 is not woken.
         # Empty, so that the environment's proxy settings count only as the kubeconfig loader read them.
         pycurl.PROXY: (route.proxy or "").encode(),
-        pycurl.NOPROXY: "",
+        pycurl.NOPROXY: route.no_proxy.encode(),
     }
     if not route.verify:
         checks = (pycurl.SSL_VERIFYPEER, pycurl.SSL_VERIFYHOST)

@@ -1,6 +1,7 @@
 """The API server's client: connections, TLS, and what is sent when they fail."""
 
 import asyncio
+import resource
 import ssl
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -12,7 +13,9 @@ from yarl import URL
 from decklog.errors import ApiError, DecklogError, Interrupted, Unreachable
 from decklog.kube.client import KubeClient
 from decklog.kube.credentials import Credentials, Kubeconfig, Route
+from decklog.kube.inline import inline_credentials
 from decklog.sandbox.process import LOOPBACK
+from decklog.workers.remotes import Remotes
 from tests.chaos.proxies import Link
 from tests.secrets.kubeconfigs import kubeconfig
 
@@ -95,6 +98,32 @@ async def test_a_connection_that_went_silent_takes_no_further_request(client, li
     assert link.opened == 3
 
 
+async def test_nor_does_one_on_which_the_caller_gave_up_first(client, link, control_plane):
+    async with client(timeout_seconds=8, server=await link.front(control_plane.url)) as kube:
+        await kube.cluster_uid()
+        link.silent = True
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(kube.cluster_uid(), 1.2)
+        link.silent = False
+        assert await kube.cluster_uid()
+    assert link.opened == 2
+
+
+async def test_closing_does_not_wait_for_a_name_lookup_that_may_hang(link, control_plane):
+    """Closing a multi handle joins libcurl's resolver threads."""
+    link.silent = True
+    server = URL(await link.front(control_plane.url)).with_host("localhost")
+    async with KubeClient(lambda: Credentials(Route(str(server))), timeout_seconds=0.2) as kube:
+        multis = set()
+        for _ in range(2):
+            with pytest.raises(Unreachable):
+                await kube.cluster_uid()
+            multis.add(kube._transport._current.multi)
+    (multi,) = multis
+    assert not multi.closed
+    await multi.aclose()
+
+
 async def test_a_write_whose_connection_ends_without_an_answer_is_not_sent_again():
     received = []
 
@@ -173,6 +202,23 @@ async def test_a_proxy_carries_requests_and_watches(client, link, control_plane)
     assert b"Proxy-Authorization: Basic dTpw" in asked[0]
 
 
+async def test_the_environments_proxy_is_not_used_for_what_no_proxy_names(client, monkeypatch):
+    async with serving(answering(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")) as proxy:
+        monkeypatch.setenv("https_proxy", proxy)
+        monkeypatch.setenv("no_proxy", f".svc, {LOOPBACK}/8")
+        async with client() as kube:
+            assert await kube.cluster_uid()
+
+
+@pytest.mark.parametrize("ending", ["\n", "/\0"])
+async def test_a_secrets_proxy_url_is_used_as_it_was_checked(control_plane, ending):
+    async with serving(answering(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")) as proxy:
+        text = kubeconfig(control_plane, cluster={"proxy-url": proxy + ending})
+        async with KubeClient(lambda: inline_credentials(text.encode())) as kube:
+            with pytest.raises(Unreachable, match="502"):
+                await kube.cluster_uid()
+
+
 async def test_an_error_does_not_quote_the_proxy(client):
     async with client(proxy=f"http://user:MARKER@{LOOPBACK}:port") as kube:
         with pytest.raises(Unreachable) as failure:
@@ -203,6 +249,18 @@ async def test_guarantee_11_an_answer_of_unstated_size_is_cut_off():
     async with serving(endless) as server, client_of(server, limit=1000) as kube:
         with pytest.raises(ApiError, match="over 1000 bytes"):
             await kube.request("GET", "/")
+
+
+async def test_the_usual_limit_on_open_files_does_not_cap_remote_clusters(control_plane):
+    limits, remotes = resource.getrlimit(resource.RLIMIT_NOFILE), Remotes()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        for number in range(350):
+            kube = await remotes.client(f"{control_plane.kubeconfig.read_text()}\n# {number}".encode())
+            assert await kube.cluster_uid()
+    finally:
+        await remotes.close()
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_a_token_cannot_add_a_header(control_plane, tmp_path):
