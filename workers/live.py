@@ -133,7 +133,7 @@ class LiveBackend:
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
         sent = self.vault.unseal(body, target) if target.kind.is_secret else body
-        request = request_for(write, target, sent, self._controller.field_manager)
+        request = request_for(write, target, sent, self._controller)
         client = await self._client(target)
         await self._intend(write)
         try:

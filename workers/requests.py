@@ -1,15 +1,17 @@
 """The HTTP request that carries out a write."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from decklog.api.backend import Target
+from decklog.api.controller import Controller
 from decklog.api.ownership import creator
 from decklog.api.server_defaults import WITHOUT_DEFAULTS
 from decklog.data.records import Verb, Write
 from decklog.kube.client import JSON, Params, path_of
 
+_CREATING = frozenset({"create", "escalate", "*"})
 _FORMS = {
     Verb.CREATE: ("POST", JSON),
     Verb.APPLY: ("PATCH", "application/apply-patch+yaml"),
@@ -36,9 +38,17 @@ def is_plain_create(write: Write) -> bool:
     )
 
 
-def request_for(write: Write, target: Target, body: bytes, manager: str) -> Request:
-    verb = write.verb
-    if is_plain_create(write):
+def _creates_by_name(controller: Controller[Any, Any], target: Target) -> bool:
+    """RBAC sees no name in a POST, so a right to create only certain names needs the apply."""
+    return any(
+        rule.names and rule.resource in (target.kind.plural, "*") and _CREATING.intersection(rule.verbs)
+        for rule in controller.permissions
+    )
+
+
+def request_for(write: Write, target: Target, body: bytes, controller: Controller[Any, Any]) -> Request:
+    verb, manager = write.verb, controller.field_manager
+    if is_plain_create(write) and not _creates_by_name(controller, target):
         data = msgspec.json.decode(body)
         del data["metadata"]["resourceVersion"]
         verb, manager, body = Verb.CREATE, creator(manager), msgspec.json.encode(data)

@@ -7,6 +7,14 @@ import msgspec
 
 Fields = dict[str, Any]
 
+_CONTAINERS: Fields = {
+    "f:metadata": {"f:labels": {}, "f:annotations": {}, "f:finalizers": {}, "f:ownerReferences": {}},
+    "f:data": {},
+    "f:binaryData": {},
+    "f:spec": {"f:hard": {}},
+}
+"""In the kinds that get a plain create: the maps and lists whose entries are owned one by one."""
+
 
 def creator(manager: str) -> str:
     """The field manager of a plain create that stands for `manager`'s first apply."""
@@ -33,6 +41,8 @@ class Owners(NamedTuple):
             fields = entry.get("fieldsV1") or {}
             name = None if entry.get("subresource") else entry.get("manager")
             applied = name == manager and entry.get("operation") == "Apply"
+            if name == creator(manager):
+                fields = _in_parts(fields, _CONTAINERS)
             if applied or name == creator(manager):
                 ours = fields if ours is None else _union(ours, fields)
             if not applied:
@@ -60,6 +70,15 @@ class Owners(NamedTuple):
 
 
 NOBODY = Owners(None, [])
+
+
+def _in_parts(fields: Fields, containers: Fields) -> Fields:
+    """A creator still owns a container once its entries are gone, which would look like owning all in it."""
+    return fields | {
+        member: _in_parts(fields[member], below) or {".": {}}
+        for member, below in containers.items()
+        if member in fields
+    }
 
 
 def _union(one: Fields, other: Fields) -> Fields:

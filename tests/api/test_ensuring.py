@@ -6,13 +6,21 @@ import itertools
 import json
 import random
 import ssl
+import time
+from urllib.parse import urlencode
 
 import pytest
 
+from decklog import Controller
+from decklog.api.backend import Target
 from decklog.api.ensuring import Plan, creation, plan
+from decklog.api.model import kind_of
 from decklog.api.ownership import creator
 from decklog.api.server_defaults import WITHOUT_DEFAULTS
+from decklog.data.records import Verb, Write
 from decklog.errors import DecklogError
+from decklog.kinds import ConfigMap
+from decklog.workers.requests import request_for
 
 US = "decklog-test"
 APPLY, MERGE = "application/apply-patch+yaml", "application/merge-patch+json"
@@ -277,6 +285,44 @@ def test_an_object_created_by_post_lives_the_life_of_one_created_by_apply(server
 
     for seed in range(6):
         assert list(life(seed, True)) == list(life(seed, False))
+
+
+def test_what_a_webhook_added_outlasts_our_last_entry_beside_it(server):
+    bare = new("v1", "ConfigMap")
+    live, _ = server.ensure(at(bare | {"data": {"a": "1"}}, labels={"a": "1"}, finalizers=["x.io/a"]))
+    added = {"labels": {"hook": "1"}, "finalizers": ["x.io/a", "x.io/hook"]}
+    server.edit(bare, {"data": {"hook": "1"}, "metadata": added})
+    server.edit(bare, {"metadata": {"managedFields": live["metadata"]["managedFields"]}})  # Nobody owns it.
+    live, _ = server.ensure(bare)
+    assert (live["data"], live["metadata"]["labels"]) == ({"hook": "1"}, {"hook": "1"})
+    assert live["metadata"]["finalizers"] == ["x.io/hook"]
+
+
+@pytest.mark.parametrize("names", [[], ["only"]])
+def test_a_right_to_create_certain_names_is_enough(server, names):
+    controller = Controller("test", ConfigMap)
+    controller.allow(ConfigMap, "create", "patch", names=names)
+    rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create", "patch"]}
+    role = new(f"{RBAC}/v1", "Role", rules=[rule | {"resourceNames": names}])
+    user, namespace = role["metadata"]["name"], role["metadata"]["namespace"]
+    server.create(role)
+    subjects = [{"kind": "User", "name": user}]
+    server.create(new(f"{RBAC}/v1", "RoleBinding", roleRef={"kind": "Role", "name": user}, subjects=subjects))
+    target = Target(kind_of(ConfigMap), namespace, "only" if names else "any")
+    body = json.dumps(at(config_map(), name=target.name, resourceVersion="1")).encode()
+    request = request_for(Write(0, Verb.APPLY, target.ref, "", body, 0), target, body, controller)
+    assert request.method == ("PATCH" if names else "POST")
+    headers = {"Authorization": f"Bearer {server.token}", "Impersonate-User": user}
+    headers["Content-Type"] = request.content_type
+    for _ in range(100):  # The authorizer learns of the binding through a watch.
+        server.connection.request(
+            request.method, f"{request.path}?{urlencode(request.params)}", request.body, headers
+        )
+        (answer := server.connection.getresponse()).read()
+        if answer.status != 403:
+            break
+        time.sleep(0.1)
+    assert answer.status == 201
 
 
 def test_a_field_shared_since_adoption_goes_when_no_longer_wanted(server):
