@@ -15,7 +15,7 @@ from decklog.data.table import Selection
 
 def refresh_of(kinds: Collection[Kind]) -> tuple[Op, Ref, str]:
     """How a record names a refresh of these kinds."""
-    return Op.REFRESH, Ref("", "Cache"), ", ".join(sorted(map(str, kinds)))
+    return Op.OBSERVE, Ref("", "Cache", "", "refresh"), ", ".join(sorted(map(str, kinds)))
 
 
 class Remote(msgspec.Struct, frozen=True):

@@ -66,7 +66,6 @@ class Op(enum.StrEnum):
     OBSERVE = "observe"  # the JSON result of a read-only effect; `ref.name` names the function
     ELAPSED = "elapsed"  # a JSON number of seconds
     SETTLED = "settled"  # nothing: `ensure` skipped a write that it knew to change nothing
-    REFRESH = "refresh"  # the JSON text "done": the cache of the kinds in `query` has caught up
 
 
 class Read(msgspec.Struct, frozen=True, array_like=True, gc=False):
