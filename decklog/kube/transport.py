@@ -1,11 +1,10 @@
-"""HTTP to one server, through libcurl: many requests share an HTTP/2 connection where the server has it."""
+"""HTTP through libcurl, which keeps connections open for the next request."""
 
 import asyncio
 import io
-import re
 import ssl
-import time
 from collections.abc import AsyncGenerator, Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pycurl
@@ -15,10 +14,8 @@ from decklog.kube.credentials import Route
 
 _CONNECT_SECONDS = 10
 _IDLE_HANDLES = 256
+_IDLE_SECONDS = 60  # An API server closes an idle connection after 90 s.
 _STREAM_BUFFER_BYTES = 2**20
-_STALL_SECONDS = 1
-_LOOKUP_SECONDS = 60  # A resolver gives up sooner: by default after 10 s for each of three servers.
-_NUMERIC_HOST = re.compile(r"\w+://([\d.]+|\[.*\])(:\d+)?(/|$)")
 
 
 class Answer(NamedTuple):
@@ -39,85 +36,26 @@ class TooLarge(Exception):
     pass
 
 
-class _Connections:
-    """Connections over one route. Once retired, they close when the last request on them has ended."""
-
-    def __init__(self, route: Route, options: dict[int, Any]) -> None:
-        self.route = route
-        self.retired = False
-        self.multi = pycurl.AsyncCurlMulti()
-        self._base, self._headers, self._options = route.server, [b"Expect:"], options | _options(route)
-        if route.server_name:  # libcurl checks the certificate against the host in the URL.
-            server = URL(route.server)
-            self._base = str(server.with_host(route.server_name))
-            self._headers.append(f"Host: {server.host_port_subcomponent}".encode())
-            self._options[pycurl.CONNECT_TO] = [f"::{server.host_subcomponent}:{server.port}"]
-        self._idle: list[pycurl.Curl] = []
-        self._in_use = 0
-        self._answered = self._lookups_end = 0.0
-
-    def take(self, target: str, headers: list[bytes]) -> pycurl.Curl:
-        if self._idle:
-            handle = self._idle.pop()
-        else:
-            handle = pycurl.Curl()
-            for option, value in self._options.items():
-                handle.setopt(option, value)
-        handle.setopt(pycurl.URL, (self._base + target).encode())
-        handle.setopt(pycurl.HTTPHEADER, headers + self._headers)
-        self._in_use += 1
-        return handle
-
-    async def give_back(self, handle: pycurl.Curl, *, reusable: bool) -> None:
-        self._in_use -= 1
-        if reusable:
-            self._answered = time.monotonic()
-            if len(self._idle) < _IDLE_HANDLES:
-                self._idle.append(handle)
-        await self.close_if_done()
-
-    async def close_if_done(self) -> None:
-        if not self.retired or self._in_use:
-            return
-        # Closing waits for libcurl's name lookups, which would block the event loop while DNS is silent.
-        if (seconds := self._lookups_end - time.monotonic()) > 0:
-            asyncio.get_running_loop().call_later(seconds, lambda: asyncio.create_task(self.multi.aclose()))
-        else:
-            await self.multi.aclose()
-
-    def is_silent(self, since: float) -> bool:
-        return time.monotonic() > max(since, self._answered) + _STALL_SECONDS
-
-    def stalled(self, *, connected: bool) -> None:
-        # A connection that has gone silent would otherwise take every new request until TCP gave up.
-        self.retired |= connected
-        if not _NUMERIC_HOST.match(self.route.proxy or self.route.server):
-            self._lookups_end = time.monotonic() + _LOOKUP_SECONDS
-
-    def failure(self, error: pycurl.error, *, connected: bool) -> Exception:
-        code, message = error.args[0], str(error.args[-1]) or "the connection was closed"
-        if code == pycurl.E_FILESIZE_EXCEEDED:
-            return TooLarge()
-        if code == pycurl.E_OPERATION_TIMEDOUT:
-            self.stalled(connected=connected)
-        return NoAnswer(message.replace(self.route.proxy, "proxy-url") if self.route.proxy else message)
-
-
 class Transport:
     """Both methods raise NoAnswer. Redirects are not followed."""
 
     def __init__(self, *, timeout_seconds: float, answer_limit: int) -> None:
         self.closed = False
-        self._options = {
+        self._limits = {
             pycurl.TIMEOUT_MS: int(timeout_seconds * 1000),
             pycurl.CONNECTTIMEOUT_MS: int(min(timeout_seconds, _CONNECT_SECONDS) * 1000),
             pycurl.MAXFILESIZE_LARGE: answer_limit,
         }
-        self._current: _Connections | None = None
+        self._multi = pycurl.AsyncCurlMulti()  # It keeps up to four connections for each request under way.
+        self._idle: list[tuple[Route, pycurl.Curl]] = []
+        self._in_use = 0
 
     async def close(self) -> None:
+        """Requests that are under way end first."""
         self.closed = True
-        await self._retire()
+        if not self._in_use:
+            self._idle.clear()
+            await self._multi.aclose()
 
     async def send(
         self,
@@ -129,7 +67,7 @@ class Transport:
         allowed: Callable[[], bool],
     ) -> Answer:
         """A body goes out at most once. If `allowed()` is false at that moment, this raises NotSent."""
-        sent, began = False, time.monotonic()
+        sent = False
 
         def connected(*addresses: object) -> int:
             # Waiting for a connection can outlast a lease. And when a connection that was used before
@@ -140,27 +78,23 @@ class Transport:
             sent = True
             return pycurl.PREREQFUNC_OK
 
-        connections = await self._connections(route)
-        handle, answer, done = connections.take(target, headers), io.BytesIO(), False
+        handle, answer = self._take(route, target, headers), io.BytesIO()
         try:
             handle.setopt(*((pycurl.HTTPGET, 1) if body is None else (pycurl.POSTFIELDS, body)))
             handle.setopt(pycurl.CUSTOMREQUEST, method)
             handle.setopt(pycurl.WRITEFUNCTION, answer.write)
             handle.setopt(pycurl.PREREQFUNCTION, connected)
-            await connections.multi.add_handle(handle)
-            done = True
+            await self._multi.add_handle(handle)
+            if len(self._idle) < _IDLE_HANDLES:
+                self._idle.append((route, handle))
             return _answer(handle, answer.getvalue())
         except pycurl.error as error:
             if error.args[0] == pycurl.E_ABORTED_BY_CALLBACK:
                 raise (NoAnswer("the connection was closed") if sent else NotSent()) from None
-            raise connections.failure(error, connected=sent) from None
-        except asyncio.CancelledError:
-            if connections.is_silent(began):  # The caller's deadline came before ours.
-                connections.stalled(connected=sent)
-            raise
+            raise _failure(error, route) from None
         finally:
             answer.close()  # An idle handle keeps its callbacks.
-            await connections.give_back(handle, reusable=done)
+            await self._done()
 
     async def stream(
         self, route: Route, target: str, headers: list[bytes], silence_seconds: float
@@ -182,12 +116,9 @@ class Transport:
             if not line.strip():
                 arrived.set()
 
-        connections = await self._connections(route)
-        handle = connections.take(target, headers)
+        handle = self._take(route, target, headers)
         handle.unsetopt(pycurl.PREREQFUNCTION)
         for option, value in (
-            # On a busy shared connection the server falls behind with a watch, and then ends it.
-            (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),
             (pycurl.HTTPGET, 1),
             (pycurl.CUSTOMREQUEST, "GET"),
             (pycurl.TIMEOUT_MS, 0),
@@ -196,7 +127,7 @@ class Transport:
             (pycurl.HEADERFUNCTION, header),
         ):
             handle.setopt(option, value)
-        transfer = connections.multi.add_handle(handle)
+        transfer = self._multi.add_handle(handle)
         transfer.add_done_callback(lambda _: arrived.set())
         try:
             while chunks or not transfer.done():
@@ -216,35 +147,55 @@ class Transport:
                     yield Answer(status, part)
             transfer.result()
         except pycurl.error as error:
-            raise connections.failure(error, connected=False) from None  # libcurl times only the connecting.
+            raise _failure(error, route) from None
         except TimeoutError:
-            connections.stalled(connected=True)
             raise NoAnswer("timed out") from None
         finally:
             if not transfer.cancel() and not transfer.cancelled():
                 transfer.exception()  # Or asyncio would log that nobody has looked at it.
-            await connections.give_back(handle, reusable=False)
+            await self._done()
 
-    async def _connections(self, route: Route) -> _Connections:
+    def _take(self, route: Route, target: str, headers: list[bytes]) -> pycurl.Curl:
         if self.closed:
             raise NoAnswer("the client is closed")
-        if self._current is None or self._current.retired or self._current.route != route:
-            await self._retire()
-            try:
-                self._current = _Connections(route, self._options)
-            except ValueError:
-                raise NoAnswer("its server or tls-server-name is malformed") from None
-        return self._current
+        base, host = _addressed(route.server, route.server_name)
+        set_up_for, handle = self._idle.pop() if self._idle else (None, None)
+        if handle is None or set_up_for is not route:
+            handle = pycurl.Curl()
+            for option, value in (self._limits | _options(route)).items():
+                handle.setopt(option, value)
+        handle.setopt(pycurl.URL, (base + target).encode())
+        handle.setopt(pycurl.HTTPHEADER, [*host, *headers, b"Expect:"])
+        self._in_use += 1
+        return handle
 
-    async def _retire(self) -> None:
-        if (old := self._current) is not None:
-            self._current, old.retired = None, True
-            await old.close_if_done()
+    async def _done(self) -> None:
+        self._in_use -= 1
+        if self.closed:
+            await self.close()
+
+
+def _failure(error: pycurl.error, route: Route) -> Exception:
+    code, message = error.args[0], str(error.args[-1]) or "the connection was closed"
+    if code == pycurl.E_FILESIZE_EXCEEDED:
+        return TooLarge()
+    return NoAnswer(message.replace(route.proxy, "proxy-url") if route.proxy else message)
 
 
 def _answer(handle: pycurl.Curl, body: bytes) -> Answer:
     status = handle.getinfo(pycurl.RESPONSE_CODE)
     return Answer(status, body, handle.getinfo(pycurl.RETRY_AFTER) if status == 429 else 0)
+
+
+@lru_cache(maxsize=64)
+def _addressed(server: str, name: str | None) -> tuple[str, tuple[bytes, ...]]:
+    """The URL and headers to use. libcurl checks a certificate against the host in the URL."""
+    if not name:
+        return server, ()
+    try:
+        return str(URL(server).with_host(name)), (f"Host: {URL(server).host_port_subcomponent}".encode(),)
+    except ValueError:
+        raise NoAnswer("its server or tls-server-name is malformed") from None
 
 
 def _options(route: Route) -> dict[int, Any]:
@@ -253,11 +204,16 @@ def _options(route: Route) -> dict[int, Any]:
         pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
         pycurl.DEFAULT_PROTOCOL: "https",
         pycurl.NOSIGNAL: 1,
-        # Not PIPEWAIT: a request that waits for a connection which turns out to be HTTP/1.1 is not woken.
+        # On HTTP/2, a server that sheds a connection fails the writes that race it, and drops slow watches.
+        pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+        pycurl.MAXAGE_CONN: _IDLE_SECONDS,
         # Empty, so that the environment's proxy settings count only as the kubeconfig loader read them.
         pycurl.PROXY: (route.proxy or "").encode(),
         pycurl.NOPROXY: route.no_proxy.encode(),
     }
+    if route.server_name:
+        server = URL(route.server)
+        options[pycurl.CONNECT_TO] = [f"::{server.host_subcomponent}:{server.port}"]
     if not route.verify:
         checks = (pycurl.SSL_VERIFYPEER, pycurl.SSL_VERIFYHOST)
         options |= dict.fromkeys((*checks, pycurl.PROXY_SSL_VERIFYPEER, pycurl.PROXY_SSL_VERIFYHOST), 0)

@@ -66,13 +66,35 @@ def client_of(server, *, limit=2**30, **route):
     return KubeClient(lambda: Credentials(Route(server, **route)), answer_limit=limit)
 
 
-async def test_requests_share_one_connection_across_reloads_of_the_credentials(client, link, control_plane):
+async def test_a_connection_outlasts_reloads_of_the_credentials(client, link, control_plane):
     async with client(server=await link.front(control_plane.url)) as kube:
-        await kube.cluster_uid()
         for _ in range(3):
             kube._loaded = 0
-            await asyncio.gather(*(kube.cluster_uid() for _ in range(64)))
+            await kube.cluster_uid()
     assert link.opened == 1
+
+
+async def test_a_connection_that_went_silent_takes_no_further_request(client, link, control_plane):
+    async with client(timeout_seconds=2, server=await link.front(control_plane.url)) as kube:
+        await kube.cluster_uid()
+        link.silent = True
+        with pytest.raises(Unreachable, match="timed out"):
+            await kube.cluster_uid()
+        link.silent = False
+        assert await kube.cluster_uid()
+    assert link.opened == 2
+
+
+async def test_a_connection_is_not_used_once_its_authority_has_changed(control_plane):
+    found = Kubeconfig(str(control_plane.kubeconfig)).load()
+    loads = iter(
+        [found, replace(found, route=replace(found.route, authorities=trustme.CA().cert_pem.bytes()))]
+    )
+    async with KubeClient(lambda: next(loads)) as kube:
+        await kube.cluster_uid()
+        kube._loaded = 0
+        with pytest.raises(Unreachable, match="certificate"):
+            await kube.cluster_uid()
 
 
 async def test_a_request_does_not_wait_for_a_watch_that_is_connecting(client):
@@ -81,47 +103,6 @@ async def test_a_request_does_not_wait_for_a_watch_that_is_connecting(client):
         _, uid = await asyncio.gather(anext(watch), kube.cluster_uid())
         await watch.aclose()
     assert uid
-
-
-async def test_a_connection_that_went_silent_takes_no_further_request(client, link, control_plane):
-    async with client(timeout_seconds=2, server=await link.front(control_plane.url)) as kube:
-        watch = kube.lines("/api/v1/namespaces", WATCH, silence_seconds=60)
-        await kube.cluster_uid()
-        await anext(watch)
-        assert link.opened == 2  # A watch has its own.
-        link.silent = True
-        with pytest.raises(Unreachable, match="timed out"):
-            await kube.cluster_uid()
-        link.silent = False
-        assert await kube.cluster_uid()
-        await watch.aclose()
-    assert link.opened == 3
-
-
-async def test_nor_does_one_on_which_the_caller_gave_up_first(client, link, control_plane):
-    async with client(timeout_seconds=8, server=await link.front(control_plane.url)) as kube:
-        await kube.cluster_uid()
-        link.silent = True
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(kube.cluster_uid(), 1.2)
-        link.silent = False
-        assert await kube.cluster_uid()
-    assert link.opened == 2
-
-
-async def test_closing_does_not_wait_for_a_name_lookup_that_may_hang(link, control_plane):
-    """Closing a multi handle joins libcurl's resolver threads."""
-    link.silent = True
-    server = URL(await link.front(control_plane.url)).with_host("localhost")
-    async with KubeClient(lambda: Credentials(Route(str(server))), timeout_seconds=0.2) as kube:
-        multis = set()
-        for _ in range(2):
-            with pytest.raises(Unreachable):
-                await kube.cluster_uid()
-            multis.add(kube._transport._current.multi)
-    (multi,) = multis
-    assert not multi.closed
-    await multi.aclose()
 
 
 async def test_a_write_whose_connection_ends_without_an_answer_is_not_sent_again():
