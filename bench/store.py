@@ -106,12 +106,13 @@ def reconcile(number: int, at: float) -> tuple[list[Item], list[HistoryEntry]]:
     )
     owner = {"apiVersion": WIDGET.api_version, "kind": "Widget", "name": name, "uid": uid}
     links = {"ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]}
-    applied = {"f:data": {"f:value": {}}, "f:metadata": {"f:ownerReferences": {f'k:{{"uid":"{uid}"}}': {}}}}
+    references = {".": {}, f'k:{{"uid":"{uid}"}}': {}}
+    created = {"f:data": {".": {}, "f:value": {}}, "f:metadata": {"f:ownerReferences": references}}
     identity = {"name": name, "namespace": "bench"}
     served = (
         identity | {"uid": child_uid, "resourceVersion": str(version + 1), "creationTimestamp": stamp} | links
     )
-    served["managedFields"] = [managed("decklog-widgets", "v1", stamp, applied, operation="Apply")]
+    served["managedFields"] = [managed("decklog-widgets/create", "v1", stamp, created)]
     asked, data = identity | links | {"resourceVersion": "1"}, {"value": value}
     wish = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": asked, "data": data}
     child = Item.of(encode({"kind": "ConfigMap", "apiVersion": "v1", "metadata": served, "data": data}))
