@@ -42,6 +42,14 @@ def stored_at(tx: Transaction, stream: Stream) -> float | None:
     return row.stored_at if row else None
 
 
+def fell_back_at(tx: Transaction, stream: Stream) -> float:
+    """When the position last moved before the stream lost its newest messages; 0 if it has lost none."""
+    if (row := _latest(tx, stream)) is None:
+        return 0
+    before = _latest(tx, stream, positions.c.epoch == row.epoch, positions.c.base < row.base)
+    return before.stored_at if before else 0
+
+
 def advance(tx: Transaction, stream: Stream, expected: Position, to: Position) -> int:
     """Compare and set. Returns the number to add to the sequences of the new position's epoch."""
     row = _latest(tx, stream)

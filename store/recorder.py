@@ -221,6 +221,7 @@ class _Recorder:
         self._pinned = False
         rounds = _Rounds(ROUND_SECONDS / 10 if drain else ROUND_SECONDS)
         events_at, history_at = await self._positions()
+        self._repeated_until = await self._query(positions.fell_back_at, Stream.EVENTS)
         events = _Inbox(Stream.EVENTS, self._bus.events, events_at, rounds)
         history = _Inbox(Stream.HISTORY, self._bus.history, history_at, rounds)
         ends = []

@@ -128,6 +128,9 @@ class Stream(Generic[T]):
                 raise
             info = await self._create()
         state, config = info["state"], info["config"]
+        if config["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
+            # Any replica answers then, and one that is behind would pass for a stream that lost messages.
+            raise NoResponder(f"{self.name} has no leader: check the NATS servers")
         return StreamState(
             epoch=config.get("description") or info["created"],
             created=datetime.fromisoformat(info["created"]).timestamp(),
@@ -228,6 +231,8 @@ class Stream(Generic[T]):
                 sequence, count, stored, pending = _metadata(message)
                 if count != (delivered := delivered + 1):
                     return  # Lost on the way, not from the stream: a new consumer will bring it.
+                if sequence < expected:
+                    continue  # A replica that is behind starts a consumer at its own end.
                 gap = "" if sequence == expected else "messages were removed before they were read"
                 delivery: Delivery[T] = Delivery(
                     Position(state.epoch, sequence), None, gap, pending, stored / _NANOSECONDS

@@ -39,7 +39,7 @@ async def _nothing(*_):
     return []
 
 
-@breaks("kill-worker", "not converged")
+@breaks("kill-everything", "not converged")
 def resync():
     from decklog.workers.runner import Runner
 

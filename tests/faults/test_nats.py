@@ -10,8 +10,9 @@ import pytest
 
 from decklog.bus import Bus, BusError, NatsOptions, Rejected, Stream
 from decklog.bus.membership import EXPIRY_SECONDS, Membership, Pool
-from decklog.data.events import Batch, BatchType, Feed
+from decklog.data.events import Batch, BatchType, Feed, Position
 from decklog.kube.client import NAMESPACE
+from decklog.sandbox import NatsCluster
 from decklog.watcher.publisher import Publisher
 from decklog.workers import doubts
 from tests.chaos.proxies import Link
@@ -150,6 +151,40 @@ async def test_trap_wipe_does_not_make_two_holders(bus, linked, link, nats_serve
             link.silent = False
             await until(lambda: new.name in old.peers and old.valid)
             assert not holds(old)
+
+
+async def test_a_replica_with_no_leader_is_not_believed(tmp_path):
+    """It may lack the newest messages, and it answers once it has been without a leader for long enough."""
+    with NatsCluster(tmp_path) as cluster:
+        async with Bus.open(NatsOptions(cluster.urls[0]), "default") as bus:
+            api = bus.events._api
+
+            async def leaderless(operation):
+                info = await api(operation)
+                assert info["cluster"].pop("leader")
+                return info
+
+            await bus.events.state()
+            bus.events._api = leaderless
+            with pytest.raises(BusError, match="has no leader"):
+                await bus.events.state()
+
+
+async def test_a_consumer_on_a_replica_that_is_behind_repeats_nothing(bus):
+    """The server starts it at the replica's end, not where it was asked to."""
+    for detail in "abc":
+        await bus.events.append("test", batch(detail))
+    api, epoch = bus.events._api, (await bus.events.state()).epoch
+
+    async def behind(operation, request=None):
+        if operation.startswith("CONSUMER.CREATE"):
+            request["config"]["opt_start_seq"] = 1
+        return await api(operation, request)
+
+    bus.events._api = behind
+    async with aclosing(bus.events.follow(Position(epoch, 2))) as deliveries:
+        first = await anext(deliveries)
+    assert (first.value.detail, first.gap) == ("c", "")
 
 
 async def test_takeover_does_not_wait_for_a_tail_that_never_comes(bus, monkeypatch):

@@ -14,6 +14,7 @@ from decklog.store import events, gaps, history, ingest, recorder, records, trim
 from decklog.store.database import Database
 from decklog.store.events import EventFilter
 from decklog.store.history import HistoryFilter
+from decklog.store.positions import Stream
 from decklog.store.retention import Retention
 from tests.store.builders import T0, WIDGET, item, record
 
@@ -149,12 +150,16 @@ async def test_restored_database_is_marked_as_a_gap(bus, sqlite_url, tmp_path):
     assert (changed, reconciled, [stream for stream, _ in lost]) == (["a", "b", "c"], ["a", "c"], ["history"])
 
 
-async def test_stream_that_lost_its_newest_messages_adds_no_duplicates(bus, sqlite_url):
+@pytest.mark.parametrize("noticed_by_another", [False, True])
+async def test_stream_that_lost_its_newest_messages_adds_no_duplicates(bus, sqlite_url, noticed_by_another):
     async with recording(bus, sqlite_url):
         await reconcile(bus, "a")
     tail = (await bus.events.state()).tail
     with Database.open(sqlite_url) as database:
-        ingest.store_events(database, tail, Position(tail.epoch, tail.sequence + 10), [])
+        ingest.store_events(database, tail, ahead := Position(tail.epoch, tail.sequence + 10), [])
+        if noticed_by_another:
+            start = Position(tail.epoch, 0)
+            ingest.skip(database, Stream.EVENTS, ahead, start, "the stream lost its newest messages")
     async with recording(bus, sqlite_url):
         await reconcile(bus, "b")
         await until(lambda: len(stored(sqlite_url)[1]) == 2)
