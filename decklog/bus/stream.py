@@ -222,11 +222,14 @@ class Stream(Generic[T]):
         )
         if (await self.state()).epoch != state.epoch:
             return
-        expected, delivered = after.sequence + 1, 0
+        expected, delivered, last = after.sequence + 1, 0, state.last
         async with aclosing(self._pull(created["name"], pause)) as messages:
             async for message in messages:
                 if message is None:
+                    if last >= expected:
+                        return  # Its replica has stopped storing, and says nothing. The next may be another.
                     yield None
+                    last = (await self.state()).last
                     continue
                 sequence, count, stored, pending = _metadata(message)
                 if count != (delivered := delivered + 1):

@@ -187,6 +187,22 @@ async def test_a_consumer_on_a_replica_that_is_behind_repeats_nothing(bus):
     assert (first.value.detail, first.gap) == ("c", "")
 
 
+async def test_a_consumer_on_a_replica_that_is_stuck_is_replaced(bus):
+    await bus.events.append("test", batch("a"))
+    api, created = bus.events._api, []
+
+    async def stuck_once(operation, request=None):
+        if operation.startswith("CONSUMER.CREATE"):
+            created.append(request)
+            if len(created) == 1:
+                request["config"]["filter_subject"] = f"{bus.events._prefix}.nothing"
+        return await api(operation, request)
+
+    bus.events._api = stuck_once
+    async with asyncio.timeout(30):
+        assert await stored(bus) == ["a"]
+
+
 async def test_takeover_does_not_wait_for_a_tail_that_never_comes(bus, monkeypatch):
     monkeypatch.setattr(doubts, "_READ_SECONDS", 0.3)
     start = (await bus.history.state()).tail
