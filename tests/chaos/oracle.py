@@ -194,7 +194,9 @@ class Oracle:
         for write in received:
             if (known := stored.get(write.id)) is not None:
                 verb = "create" if is_plain_create(known) else _VERBS[known.verb]
-                same = verb == write.verb and known.ref.name in ("", write.name)
+                # The name is in a creation's body, which the server does not read if it refuses the user.
+                unread = write.verb == "create" and not write.name and write.code in (401, 403)
+                same = verb == write.verb and (unread or known.ref.name in ("", write.name))
                 assert same, f"{write} is recorded as {known.verb} {known.ref}"
         self.counts["writes in a marked gap"] = len(lost)
 
