@@ -131,6 +131,8 @@ class Stream(Generic[T]):
         if config["num_replicas"] > 1 and not info.get("cluster", {}).get("leader"):
             # Any replica answers then, and one that is behind would pass for a stream that lost messages.
             raise NoResponder(f"{self.name} has no leader: check the NATS servers")
+        if config["max_bytes"] > 0:  # The limit may have been lowered, or others may have filled it.
+            self._allowance = min(self._allowance, int(config["max_bytes"] * _USABLE) - state["bytes"])
         return StreamState(
             epoch=config.get("description") or info["created"],
             created=datetime.fromisoformat(info["created"]).timestamp(),
@@ -318,7 +320,8 @@ class Stream(Generic[T]):
 
     async def _reserve(self, size: int) -> None:
         """Stop short of the limit. nats-server 2.9 checks it without a message's overhead, and makes room
-        for one that just does not fit by dropping the oldest, whatever `discard` says."""
+        for one that just does not fit by dropping the oldest, whatever `discard` says. And replicas that
+        meet the limit may disagree on which messages to refuse."""
         self._allowance -= size + _OVERHEAD
         if self._allowance < 0 and self._config.get("discard") == "new":
             state = await self.state()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from decklog.bus import BusError
 from decklog.kinds import CustomResourceDefinition
 from decklog.manifests import crd
 from decklog.testing import wait
@@ -17,6 +18,8 @@ from tests.chaos.parcels import Parcel
 from tests.chaos.site import CONTROLLERS, Site
 
 PAST_A_LEASE = 4.5
+_SMALLEST_STREAM = 4 * 2**20  # Its last sixteenth holds what arrives before every writer has noticed.
+_NOTICE_SECONDS = 2.5
 _AMBUSH_SECONDS = 5  # Another fault may keep the awaited request from coming.
 
 
@@ -80,20 +83,29 @@ def silenced(*members):
 
 @contextmanager
 def full(site, stream):
-    def limit(choose):
-        # Replicas learn of a new limit one by one. If a message meets it meanwhile, they diverge.
-        with silenced(*site.members):
-            time.sleep(0.1)
-            info = site.jetstream("INFO", stream)
-            site.jetstream("UPDATE", stream, info["config"] | {"max_bytes": choose(info["state"])})
-            time.sleep(0.3)
-        return info["config"]["max_bytes"]
+    """Fill a stream to the 15/16 of its limit at which decklog stops writing, with parts of no value."""
 
-    usual = limit(lambda state: state["bytes"] + 1)
+    def limit(size):
+        config = site.jetstream("INFO", stream)["config"]
+        site.jetstream("UPDATE", stream, config | {"max_bytes": size})
+        return config["max_bytes"]
+
+    def used():
+        return site.jetstream("INFO", stream)["state"]["bytes"]
+
+    size = max(_SMALLEST_STREAM, used() * 16 // 15)
+    usual = limit(size)
     try:
+        while (room := size * 15 // 16 - used()) > 0:
+            filler = site.connection.request(
+                f"decklog.default.{stream.lower()}.parts", b"2" * min(room, 2**19)
+            )
+            with suppress(BusError):
+                site.cluster.call(filler)
+        time.sleep(_NOTICE_SECONDS)
         yield
     finally:
-        limit(lambda _: usual)
+        limit(usual)
 
 
 def ambush(site, matches, act, bait=lambda: None, **effects):

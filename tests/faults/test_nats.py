@@ -97,6 +97,15 @@ async def test_trap_full_stream_refuses_instead_of_dropping(nats_server):
         assert await stored(bus) == accepted
 
 
+async def test_a_writer_that_has_seen_a_lowered_limit_stops_short_of_it(bus):
+    await bus.events.append("feed", batch("a" * 3000))
+    config = (await bus.events._api(f"STREAM.INFO.{bus.events.name}"))["config"]
+    await bus.events._api(f"STREAM.UPDATE.{bus.events.name}", config | {"max_bytes": 3500})
+    await bus.events.state()
+    with pytest.raises(Rejected, match="is full"):
+        await bus.events.append("feed", batch("b"))
+
+
 async def test_trap_values_around_the_payload_limit_arrive_whole(bus):
     limit = (client := await bus.connection.client()).max_payload
     noise = random.Random(0).randbytes(3 * limit)

@@ -184,7 +184,8 @@ async def test_bookmarks_move_the_watch_on_and_are_seldom_published(scene, api, 
             await scene.shows("old")
             elsewhere = Metadata(namespace=cluster.namespace(f"{scene.feed.namespace}-other"), name="other")
             cluster.apply(ConfigMap(metadata=elsewhere))
-            await until(lambda: len({watch.query["resourceVersion"] for watch in watches}) > 1)
+            listed = next(batch.resource_version for batch in scene.batches if batch.type is BatchType.END)
+            await until(lambda: any(watch.query["resourceVersion"] != listed for watch in watches))
     published = [batch for batch in scene.batches if batch.type is BatchType.EVENTS]
     assert (len(scene.begins), bool(published)) == (1, not bookmark_seconds)
 
