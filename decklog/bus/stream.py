@@ -231,7 +231,8 @@ class Stream(Generic[T]):
                     if last >= expected:
                         return  # Its replica has stopped storing, and says nothing. The next may be another.
                     yield None
-                    last = (await self.state()).last
+                    if (last := (await self.state()).last) < expected - 1:
+                        return  # Its replica holds what the leader has lost, and stores nothing more.
                     continue
                 sequence, count, stored, pending = _metadata(message)
                 if count != (delivered := delivered + 1):

@@ -212,6 +212,23 @@ async def test_a_consumer_on_a_replica_that_is_stuck_is_replaced(bus):
         assert await stored(bus) == ["a"]
 
 
+async def test_a_reader_that_is_ahead_of_the_leader_is_told_of_the_loss(bus):
+    for detail in "ab":
+        await bus.events.append("test", batch(detail))
+    api = bus.events._api
+
+    async def fallen_back(operation, request=None):
+        info = await api(operation, request)
+        if operation.startswith("STREAM.INFO"):
+            info["state"]["last_seq"] = 1
+        return info
+
+    async with asyncio.timeout(30), aclosing(bus.events.follow()) as deliveries:
+        assert [(await anext(deliveries)).value.detail for _ in "ab"] == ["a", "b"]
+        bus.events._api = fallen_back
+        assert (await anext(deliveries)).gap == "the stream lost its newest messages"
+
+
 async def test_takeover_does_not_wait_for_a_tail_that_never_comes(bus, monkeypatch):
     monkeypatch.setattr(doubts, "_READ_SECONDS", 0.3)
     start = (await bus.history.state()).tail
