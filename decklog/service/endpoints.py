@@ -1,6 +1,7 @@
 """What a part answers on /healthz, /readyz and /metrics, and to whom."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -12,6 +13,8 @@ from decklog.service.hosts import is_expected
 
 if TYPE_CHECKING:
     from aiohttp import web
+
+log = logging.getLogger("decklog")
 
 PATHS = ("/healthz", "/readyz", "/metrics")
 _TEXT = {"Content-Type": "text/plain; charset=utf-8"}
@@ -61,7 +64,17 @@ def answer(service: Service, path: str, visitor: Visitor, *, on_loopback: bool) 
     if not service.may_look(visitor):
         refusal = _lines(401, "the console is exposed on this port, so its metrics need the console's token")
         return refusal._replace(headers=_TEXT | {"WWW-Authenticate": "Bearer"})
-    return Answer(200, generate_latest(service.registry), {"Content-Type": CONTENT_TYPE_LATEST})
+    return _metrics(service.registry)
+
+
+def _metrics(registry: CollectorRegistry) -> Answer:
+    """All or nothing: an alert cannot fire on a series that is left out, but it can on a failed scrape."""
+    try:
+        return Answer(200, generate_latest(registry), {"Content-Type": CONTENT_TYPE_LATEST})
+    except Exception as error:
+        log.exception("cannot collect the metrics")
+        cause = f"{type(error).__name__}: {error}"
+        return _lines(500, f"cannot collect the metrics ({cause}): the log has the traceback")
 
 
 def _lines(status: int, *lines: str) -> Answer:

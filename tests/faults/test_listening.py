@@ -44,6 +44,22 @@ async def test_plain_requests_and_others_get_the_same_answers(headers, statuses)
             assert (await ask(url, start[:6], start[6:], "\r\n"))[0] == plain
 
 
+@pytest.mark.parametrize("cookie", ["", "Cookie: a=b\r\n"], ids=["plain", "through aiohttp"])
+async def test_scrape_names_the_error_of_a_collector_and_the_next_one_works(cookie, caplog):
+    service, counts = Service(), {}
+    Gauge("things", "How many", registry=service.registry).set_function(lambda: counts["things"])
+    request = f"GET /metrics HTTP/1.0\r\nHost: localhost\r\n{cookie}\r\n"
+    async with listening(service, "127.0.0.1", 0, "--port") as url:
+        (status, _, body), _ = await ask(url, request)
+        assert status == 500
+        assert body == "cannot collect the metrics (KeyError: 'things'): the log has the traceback\n"
+        assert 'counts["things"]' in caplog.text
+        counts["things"] = 3
+        (status, _, body), _ = await ask(url, request)
+        assert status == 200
+        assert "things 3.0" in body
+
+
 async def test_a_connection_that_never_asks_is_closed_with_the_port():
     async with listening(Service(), "127.0.0.1", 0, "--port") as url:
         reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
