@@ -100,7 +100,7 @@ class _Recorder:
         self._trimmable = dict.fromkeys(StoredStream, Position())  # How far each is stored and old enough.
         self.membership = Membership(bus, "recorder", self._describe)
         self._events: Inbox | None = None  # Its position is in our beats, unless we stand by.
-        self._kept: Kept | None = None  # So is this.
+        self._kept: Kept | None = None  # What the database has, which our beats tell the workers.
         self._chooser = Chooser(Position())
         self._lost_before: Position | None = None  # Where the latest gap in EVENTS ends.
         self._tied = False  # Whether the database is known to hold the history of the streams' cluster.

@@ -24,6 +24,15 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+def test_architecture_page_names_files_and_functions_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    places = re.findall(r"(?:`(\w+)` in )?`((?:decklog|store|watcher|workers)/[\w/.]*)`", page)
+    assert any(function for function, _ in places)
+    for function, path in places:
+        assert (ROOT / path).exists(), path
+        assert not function or f"def {function}(" in (ROOT / path).read_text(), f"{function} in {path}"
+
+
 def test_reference_has_an_entry_for_every_export_and_context_call():
     page = (ROOT / "docs" / "reference.md").read_text()
     entries = set(re.findall(r"^#+ `(?:Client\.|Context\.)?(\w+)`$", page, re.MULTILINE))

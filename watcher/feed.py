@@ -1,5 +1,8 @@
 """Lists and watches one feed, and publishes what it sees to EVENTS. It keeps no content.
 
+A feed is one kind, in one namespace or in all, with one filter. `Source` makes its requests, `Watch` keeps
+its watch open and calls `_forward` with each arrival, and `Sieve` takes out what the filter excludes.
+
 A feed starts with a listing, which is published as a BEGIN batch, PAGE batches and an END batch. It then
 watches from the listing's resourceVersion, and publishes the events that arrive together as one batch. When
 the watch breaks, the feed is listed again, and that listing says that changes may have been missed.
@@ -111,7 +114,7 @@ class FeedWatcher:
         self._asked = asyncio.Event()  # Set while a member waits for a new listing.
         # Of a Secret's annotations, those that the current listing has, and those that the next one will.
         self.annotations = self._next_annotations = (resume.annotations or ()) if resume else ()
-        # Likewise, what the batches say as `writers`.
+        # Likewise the controllers' field managers if the feed is sparse, and None if history keeps it whole.
         self._writers = self._next_writers = resume.writers if resume else None
         self._published_at = time.monotonic()
         self._events = shared.metrics.events.labels(str(feed.kind))
@@ -130,7 +133,7 @@ class FeedWatcher:
                 self._asked.set()
 
     def name_writers(self, writers: tuple[str, ...] | None) -> None:
-        """Set what the batches say as `writers`. A feed turns sparse, or whole, only with a new listing."""
+        """Make the feed sparse, with these field managers, or whole with None. A switch takes a listing."""
         self._next_writers = writers
         if (writers is None) == (self._writers is None):
             self._writers = writers

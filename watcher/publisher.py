@@ -37,7 +37,7 @@ class Publisher:
         """How long a feed lets events gather after each message."""
         self.events = 0
         """How many changes it has published, apart from listings."""
-        self._first_wait = self._last_wait = -math.inf
+        self._first_wait = self._last_wait = -math.inf  # The ends of the latest run of waits for room.
         self._bus = bus
         self._leased = leased
         self._room = room or Room(bus, Timing.reader_seconds)

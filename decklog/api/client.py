@@ -37,7 +37,7 @@ class Client:
         self._journal = journal
         self._remote = remote
         self._versions = Versions()
-        self._handed_out: list[tuple[Resource, Item]] | None = None  # Kept if the worker asks for it.
+        self._handed_out: list[tuple[Resource, Item]] | None = None  # To find objects that were changed.
 
     async def fetch(self, model: type[R], name: str, namespace: str = "") -> R | None:
         """Read one object from the API server; None if it does not exist.
@@ -160,14 +160,7 @@ class Client:
         return await self._patch(obj, {"metadata": {section: changes}}) if changes else current
 
     async def _fetch(self, kind: Kind, namespace: str, name: str) -> Item | None:
-        if not name:
-            return None
-        try:
-            return Item.of(await self._journal.read(Op.FETCH, self._target(kind, namespace, name)))
-        except NotFound as error:
-            if _is_about_the_kind(error):
-                raise
-            return None
+        return await self._journal.fetch(self._target(kind, namespace, name)) if name else None
 
     def _whole(self, obj: Resource, needed: str) -> Item:
         """Its latest version, for a use that needs more than the metadata."""
@@ -210,6 +203,7 @@ class Client:
         *,
         force: bool = False,
     ) -> Item:
+        """Write through the journal, and note the new version for this reconcile's later writes."""
         after = Item.of(await self._journal.write(verb, target, data, before, subresource))
         if before is not None:
             self._versions.note_write(before, after, data if force else None)
@@ -217,7 +211,7 @@ class Client:
 
 
 def _is_about_the_kind(error: NotFound) -> bool:
-    """Then the object may well exist, under another version or once its server is back."""
+    """Whether the kind is not served. The object may exist in another version, or once its server is up."""
     return error.reason == NOT_SERVED
 
 

@@ -7,7 +7,8 @@ and kept as the object's settlement.
 - While an object has no differences but accepted ones, nothing is sent.
 - Any other difference is written, in one patch.
 - A dry run of that patch comes first when there is no settlement, when a field is to go, and until a change
-  has shown that the server makes the same of an update as it did of the creation.
+  has shown that the server makes the same of an update as it did of the creation. That last doubt is the
+  settlement's `ask_first`.
 
 Three words recur here. A *leftover* is a live field that is not desired, and stays since it is not ours. A
 field is *agreed* if it is as desired although managedFields credits someone else. To *spare* a difference is

@@ -21,13 +21,13 @@ from decklog.apply.plan import Patch, PlanInput, creation, without_initial
 from decklog.data.filters import STRANGER, is_metadata_only
 from decklog.data.objects import Item, Key
 from decklog.data.redaction import public_item
-from decklog.data.streams.records import Op, Verb
+from decklog.data.streams.records import Verb
 from decklog.data.streams.settlements import Settlement
 from decklog.engine.backend import Desired, Target
 from decklog.engine.desired_secret import DesiredSecret, with_annotations
 from decklog.engine.initial_keys import initial_where_present
 from decklog.engine.journal import Journal
-from decklog.errors import ApiError, NotFound
+from decklog.errors import ApiError
 
 Fields = dict[str, Any]
 Send = Callable[[Verb, Target, Fields, Item | None], Awaitable[Item]]
@@ -38,11 +38,11 @@ _TRIAL_STEM = 40  # With the suffix, short enough for every kind.
 
 
 class Ensuring:
-    """`primary` is the primary object's owner reference, and `send` is `Client._send`.
+    """One object's `ensure`, which `run` carries out. The other public methods are those of `Server`.
 
-    That hands a write to the journal, and notes the new version for the reconcile's later writes.
-
-    With `look_first`, an object that the cache lacks may exist outside a selector, and is not just created.
+    `send` is `Client._send`, which hands a write to the journal. `primary` is the primary object's owner
+    reference. With `look_first`, an object that the cache lacks may exist outside a selector, so the API
+    server is asked before it is created.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Ensuring:
         self._adopt = adopt
         self._look_first = look_first
         self._item: Item
-        self._created: list[Values | None] = []
+        self._created: list[Values | None] = []  # The answer of `from_nothing`, once it has been asked for.
 
     async def run(self) -> Item:
         """The object afterwards."""
@@ -89,7 +89,7 @@ class Ensuring:
         if kind.is_secret:
             return await self._run_for_secret(found)
         if is_metadata_only(found.body) if found else self._look_first:
-            found = await self._fetch()
+            found = await self._journal.fetch(self._target)
         if found is None:
             await self._create()
         else:
@@ -134,7 +134,7 @@ class Ensuring:
         fingerprint = await secret.fingerprint()
         if cached and self._journal.is_settled(self.ref, cached, fingerprint):
             return cached
-        if (cached or self._look_first) and (fetched := await self._fetch()):
+        if (cached or self._look_first) and (fetched := await self._journal.fetch(self._target)):
             self._item = fetched
             live = await secret.compare_with(fetched)
             self._options = initial_where_present(self._options, live)
@@ -144,12 +144,6 @@ class Ensuring:
         item = public_item(self._target.kind, self._item.body, self._journal.secret_annotations.recorded)
         self._journal.backend.settle(item, fingerprint)
         return item
-
-    async def _fetch(self) -> Item | None:
-        try:
-            return Item.of(await self._journal.read(Op.FETCH, self._target))
-        except NotFound:
-            return None
 
     async def _create(self) -> None:
         """If the cache was behind and the object exists, this meets a conflict and the key is retried."""
@@ -170,11 +164,11 @@ class Ensuring:
         await converge(self, self._comparison(live))
 
     def _was_just_created(self) -> bool:
-        """A simulated creation has no managedFields to show it."""
+        """Whether this reconcile created it. In shadow mode and replay, no managedFields would show that."""
         return any(w.verb is Verb.CREATE and w.ref == self.ref and w.after for w in self._journal.writes)
 
     async def _try_create(self) -> Values | None:
-        """The name is taken, so the dry run uses another."""
+        """What a creation would give, by a dry run. The object exists, so that uses another name."""
         name, data = self.ref.name, self._creation()
         trial = name[:_TRIAL_STEM].rstrip(".-") + _TRIAL_SUFFIX
         data["metadata"] = data["metadata"] | {"name": trial}
@@ -187,7 +181,11 @@ class Ensuring:
         return Values(self._read(answer.replace(_escaped(trial), _escaped(name))))
 
     def _desired_digest(self) -> str:
-        """Initial values may be new each time, and a Secret's values could be guessed from a digest."""
+        """Tells whether the desired object has changed since its settlement was made.
+
+        It leaves out initial values, which may be new each time. A Secret has none, since its values could
+        be guessed from it.
+        """
         if self._target.kind.is_secret:
             return ""
         paths = parse_paths(**self._options)

@@ -21,7 +21,7 @@ from decklog.data.streams.settlements import NOTHING_TO_NOTE, Settlement
 from decklog.data.table import Selection
 from decklog.engine.backend import Backend, Call, DryRun, Target, refresh_of
 from decklog.engine.literals import literals_in, words_in
-from decklog.errors import ApiError, DecklogError, EffectError, Interrupted
+from decklog.errors import NOT_SERVED, ApiError, DecklogError, EffectError, Interrupted, NotFound
 from decklog.models.annotation_access import NO_ANNOTATIONS
 from decklog.models.resource import to_data
 from decklog.models.secret import HANDLE_PREFIX, refuse_handle_as_text
@@ -62,11 +62,14 @@ class Journal:
         self.objects: dict[str, bytes] = {}
         """Content that did not come from the cache."""
         self.cached: dict[str, bytes] = {}
+        """Content that did. Both are by digest."""
         self.inputs: list[Input] = []
+        """The cached reads, of which the worker sends those that history may lack."""
         # The context sets these two. They decide how much of a Secret is masked.
         self.secret_annotations = NO_ANNOTATIONS
         self.settings: object = None
         self.timings: list[tuple[int, int, int]] = []
+        """Each awaited call's number, beginning and end, in microseconds since the reconcile started."""
         self.before_change: Callable[[], Awaitable[None]] | None = None
         """Awaited before each write and effect, which it may refuse."""
         self._began = time.monotonic_ns()
@@ -88,6 +91,7 @@ class Journal:
             task.cancel()
 
     def keep(self, content: bytes) -> str:
+        """Make the content part of the record, and return its digest."""
         name = digest(content)
         if name not in self.cached:
             self.objects[name] = content
@@ -108,7 +112,7 @@ class Journal:
         return self._gets[kind, key]
 
     def list(self, kind: Kind, selection: Selection) -> tuple[Sequence[Item], Piece]:
-        """The items, and the top piece of those by which the record names them."""
+        """The items, and the root of the tree of pieces by which the record names them."""
         lists = self._lists.setdefault(kind, {})
         if selection not in lists:
             try:
@@ -169,6 +173,15 @@ class Journal:
 
     async def read(self, op: Op, target: Target) -> bytes:
         return await self._read(op, _recordable(target.ref), target.query, self.backend.read(op, target))
+
+    async def fetch(self, target: Target) -> Item | None:
+        """One object from the API server, or None. Raises NotFound if its kind is not served."""
+        try:
+            return Item.of(await self.read(Op.FETCH, target))
+        except NotFound as error:
+            if error.reason == NOT_SERVED:
+                raise
+            return None
 
     async def observe(self, call: Call) -> bytes:
         arguments = self.backend.mask(call.arguments.decode())

@@ -1,4 +1,8 @@
-"""HTTP through libcurl, which keeps connections open for the next request."""
+"""HTTP through libcurl, which keeps connections open for the next request.
+
+`Transport.send` makes one request, and `Transport.stream` follows a watch. A write is checked against its
+lease at the last moment, once there is a connection, and is never sent twice.
+"""
 
 import asyncio
 import io
@@ -36,11 +40,11 @@ class NoAnswer(Exception):
 
 
 class NotSent(Exception):
-    pass
+    """The write was no longer allowed when there was a connection for it."""
 
 
 class TooLarge(Exception):
-    pass
+    """The answer was broken off at its limit."""
 
 
 class Transport:

@@ -70,7 +70,11 @@ def store_history(
 
 
 def _track(tx: Transaction, records: Sequence[Record], chooser: Chooser) -> None:
-    """If another recorder has stored events meanwhile, the chooser does not know what it dropped."""
+    """Begin to track the objects of sparse feeds that these records have read.
+
+    That is skipped if another recorder has stored events meanwhile, since `chooser` does not know which
+    changes that one dropped.
+    """
     if records and (stored := positions.stored(tx, StoredStream.EVENTS)) == chooser.position:
         writer = EventWriter(tx, (positions.locate(tx, stored) or 0) - stored.sequence, chooser)
         writer.track(records, stored.sequence)

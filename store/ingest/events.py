@@ -61,6 +61,9 @@ class EventWriter:
         self._seen: dict[int, tuple[int, float]] = {}
 
     def write(self, batches: Sequence[tuple[int, Batch]]) -> None:
+        """Store batches, each with its stream sequence. Changes become rows in `_add` and `_flush`."""
+        # Records that still wait in the inbox may have read objects of a sparse feed. Each is tracked from
+        # the place in EVENTS at which its reconcile ran, so that its later changes here are kept.
         ahead = sorted(self._chooser.ahead, key=lambda record: -record.position.sequence)
         for sequence, batch in batches:
             passed = []
@@ -68,7 +71,7 @@ class EventWriter:
                 passed.append(ahead.pop())
             self.track(passed, sequence - 1)
             feed, position = self._feed_id(batch.feed), self._base + sequence
-            if batch.writers is not None:
+            if batch.writers is not None:  # The feed is sparse.
                 if not self._tracking.knows(feed, batch):
                     self._flush()
                     self._tracking.look_up(feed, position, batch, batches)
@@ -131,7 +134,10 @@ class EventWriter:
         return found
 
     def _note_overlaps(self, own: Any, others: list[Any]) -> None:
-        """A feed that has been silent since this one was listed costs its events no lookup."""
+        """Note the feeds that share objects with this one, and which of them must look for repeats.
+
+        This one need not, if the others have been silent since it was listed.
+        """
         for other in others:
             self._overlapping.setdefault(own.id, {})[other.id] = other.namespace
             self._overlapping.setdefault(other.id, {})[own.id] = own.namespace

@@ -1,12 +1,12 @@
 """Makes rows of `reconciles` and `writes` from the intents and records of the HISTORY stream.
 
 An intent arrives before its reconcile has ended, and the record may never come if the worker dies. So intents
-make a stand-in row with the outcome `unknown`, which the record replaces. A record that is stored already is
-dropped.
+make a provisional row with the outcome `unknown`, which the record replaces. A record that is stored already
+is dropped.
 
 Many reconciles find nothing to do. One that wrote nothing, and read exactly what the key's previous one read,
-is a *repeat*: it gets no row of its own, and is counted on that one's row. A review is never a
-repeat, and is in no total of reconciles.
+is a *repeat*: it gets no row of its own, and is counted on that one's row. A webhook's review also gets a row
+in `reconciles`, but is never a repeat, and is in no total of reconciles.
 """
 
 import math
@@ -98,7 +98,7 @@ def last_reconcile_at(tx: Transaction) -> float | None:
 
 
 def _new_records(tx: Transaction, entries: Sequence[HistoryEntry]) -> list[Record]:
-    """The records that are not stored yet, with stand-ins for reconciles that have only intents."""
+    """The records that are not stored yet, with provisional ones for reconciles that have only intents."""
     records: dict[str, Record] = {}
     intents: dict[str, list[Intent]] = {}
     for entry in entries:

@@ -32,7 +32,7 @@ BUFFER_BYTES = 16 * 2**20
 _MESSAGE_BYTES = 2**20
 _CONTENT_BYTES = 256 * 2**20
 _DELAY_SECONDS = 0.04  # The longest that an entry waits for others to travel with.
-_FEW_WRITES = 4
+_FEW_WRITES = 4  # With no more than these under way, the API server is not busy, and no intent waits.
 _TAIL_SECONDS = 2.0
 
 
@@ -66,7 +66,7 @@ class HistoryWriter:
         await stored
 
     def record(self, record: Record, inputs: Sequence[Input] = ()) -> None:
-        """`inputs` are what it read from the cache."""
+        """Queue a record. Of the `inputs` that it read from the cache, it takes those that history lacks."""
         if sum(map(len, record.objects.values())) > self._content_limit:
             # It would never fit, and would hold up every write behind it. Replay reports what is missing.
             log.warning("reconcile %s read too much to keep: it is recorded without its content", record.id)

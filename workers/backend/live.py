@@ -94,6 +94,7 @@ class LiveBackend:
         secret_settings: Mapping[str, bytes],
     ) -> None:
         self.vault = Vault(secret_settings, controller.secret_annotations.declared)
+        """Keeps Secret values from the reconciler: it *seals* them into handles, and *unseals* a write's."""
         self.outside: Collection[tuple[Kind, Key]] = ()
         """Objects that have just been found to exist outside the controller's selectors."""
         self._world = world
@@ -250,7 +251,10 @@ class LiveBackend:
             raise self.vault.public_error(error, target) from None
 
     def _settled_mark(self, item: Item, desired_digest: str) -> int:
-        """By version and not by digest, since the cache also has other controllers' annotations."""
+        """Stands for "this version of a Secret is right for that desired one".
+
+        The Secret's digest would not do, since it changes with the annotations that others declare.
+        """
         return hash((self._controller.name, item.resource_version, desired_digest))
 
     def _sealed(self, target: Target, answer: bytes) -> bytes:

@@ -1,8 +1,10 @@
 """Reads EVENTS into the cache, and asks the watcher for listings.
 
-A worker never fills its cache itself. It names the feed in its beats, with a position of EVENTS, until a
-listing begins after that position. It asks after a gap, when a takeover or `refreshing` has no other way to a
-recent view, and at its start if the stream has no usable listing.
+Each batch goes to `Cache.apply`, in the order of the stream.
+
+A worker never lists a kind itself. To ask for a listing, it names the feed in its beats, with a position of
+EVENTS, until a listing begins after that position. It asks at its start if the stream has no usable listing,
+after a gap, and when a takeover or `ctx.refresh` has no other way to a recent view.
 """
 
 import asyncio
@@ -36,6 +38,7 @@ class Follower:
         self.delay = 0.0
         """Seconds from the watcher to this worker, for the last batch."""
         self.pending = 0
+        """How many messages EVENTS had beyond the last one that was read."""
         self.listed_after: dict[Feed, float] = {}
         """For the feeds that had no listing at the start: any that they get is newer than this moment."""
         self.on_batch: Callable[[Batch | None, int], None] | None = None

@@ -203,12 +203,12 @@ class OwnWrites:
     def inherit(
         self, controller: str, *, pool: Pool, partitions: int, feeds: Sequence[Feed]
     ) -> Callable[[], Awaitable[None]]:
-        """Take on the writes that other workers made for these partitions.
+        """Take on the writes that other workers made for these partitions, in two steps.
 
-        Call and await the result before their keys run.
+        This call moves our watermark back to theirs. That must happen before our next beat: if we crashed
+        after a beat with a later watermark, the next worker would take their writes to be in EVENTS.
 
-        This is no `async def`, because our watermark must fall back to theirs before we send another beat.
-        If it did not and we then crashed, the next worker would take their writes to be in EVENTS.
+        The returned function reads their intents. Await it before the partitions' keys run.
         """
         beats = [peer.beat for peer in self._membership.peers.values() if pool.name in peer.beat.shares]
         watermarks = {beat.member: beat.watermark for beat in beats if beat.watermark}

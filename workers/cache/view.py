@@ -4,13 +4,14 @@
   Versions cannot be trusted to rise, because they go back when etcd is restored.
 - Events count only while the feed is listed. After a gap they are ignored until the next listing.
 - A listing of Secrets that lacks a declared annotation does not count. The watcher makes another.
-- The `changed` handler hears each change that the stream shows, and those that only a listing reveals.
-  An object that was replaced by another of the same name is reported as a deletion and a creation.
-  `on_left` hears of an object that has left a feed's filter, or may have.
+- The `changed` handler hears each change that the stream shows, and those that only a listing reveals. The
+  worker passes them on to each controller's `Runner.changed`. An object that was replaced by another of the
+  same name is reported as a deletion and a creation. `on_left` hears of an object that has left a feed's
+  filter, or may have.
 - Feeds of one kind with different filters have a table each. A controller reads its own through a `Reader`.
 
-The tables can also hold versions that the stream has yet to show. `OwnWrites` puts them there, and the
-cache leaves those keys to it.
+The tables can also hold answers to the worker's own writes, which the stream has yet to show. `OwnWrites`
+puts them there through an overlay, which is the feed's `Cover`, and the cache leaves those keys to it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -192,7 +193,7 @@ class Cache:
             self.on_loss(feed)
 
     def _may_exist(self, feed: Feed, key: Key) -> bool:
-        """For an object that the feed lacks."""
+        """Whether an object that the feed lacks may still exist, outside the feed's filter."""
         return feed.filter.can_be_crossed or stranger_mark(key) in self.feeds[feed].strangers
 
     def _has_our_annotations(self, batch: Batch) -> bool:
@@ -245,7 +246,7 @@ class Reader:
     def __init__(self, cache: Cache, filters: Mapping[Kind, Filter]) -> None:
         self.subsets = {kind: subset_of(kind, filters[kind]) for kind in filters}
         self.lent: dict[tuple[Kind, Key], Item] = {}
-        """Objects that the controller is to see though its feed lacks them."""
+        """Terminating primary objects outside the selector, which the controller sees until it lets go."""
         self._cache = cache
         self._filters = filters
 

@@ -1,4 +1,9 @@
-"""Carries out a reconcile that the runner has started: it checks, runs the reconciler, and records."""
+"""Carries out a reconcile that the runner has started: it checks, runs the reconciler, and records.
+
+Before the reconciler runs, the installation must have claimed the key's namespace, the cache must show the
+key's earlier writes, and the key's lease must still hold. If one of those fails, there is no record and the
+key is retried. Otherwise `ReconcileRun` runs it on the live back end, and its record goes to `HistoryWriter`.
+"""
 
 import logging
 import traceback
@@ -63,7 +68,7 @@ class Executor:
     async def execute(self, reconcile: RunningReconcile, triggers: list[Trigger]) -> Result:
         """Failures are logged and not raised, because one key must not stop the worker."""
         try:
-            await self._leavers.renew(reconcile.key)
+            await self._leavers.renew(reconcile.key)  # No watch keeps an object outside the selector current.
             await self._claim_namespace(reconcile)
             await self._world.own_writes.confirm(reconcile.author)
             if reconcile.admit(exists=self._exists(reconcile.key)):
@@ -132,7 +137,10 @@ class Executor:
         return Result(record, rest)
 
     def _declare(self, journal: Journal) -> str:
-        """The digest of the declarations. Like a piece of a list, they are sent unless they are stored."""
+        """Add the controller's declarations to the record's content, and return their digest.
+
+        They travel like a piece of a cached list, so that the worker sends them only once.
+        """
         journal.cached[self._declared.digest] = self._declared.content
         journal.inputs.append((self._controller.kind, self._declared))
         return self._declared.digest

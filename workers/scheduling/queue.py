@@ -37,7 +37,7 @@ class Queue:
         self.adds = 0
         """How often a key began to wait. Triggers that merge do not count."""
         self._running: set[Key] = set()
-        self._lane_of: dict[Key, Lane] = {}  # For each waiting key. It is in it unless it is running or held.
+        self._lane_of: dict[Key, Lane] = {}  # A key that is running or held joins its lane only afterwards.
         self._lanes = [OrderedDict[Key, None]() for _ in Lane]
         self._urgent_in_a_row = 0
         self._last_other = Lane.ROUTINE
@@ -60,7 +60,9 @@ class Queue:
         if len(triggers) < TRIGGER_LIMIT:
             if not triggers or triggers[-1] != trigger:
                 triggers.append(trigger)
-        else:  # One stands for the rest of its tag. It has the time of the latest, which `feedback` needs.
+        else:
+            # Beyond the limit, one trigger for each tag stands for all further ones. It has the time of the
+            # latest, by which the search for hot loops tells whether the key is still being woken.
             extras = {extra.tag: extra for extra in triggers[TRIGGER_LIMIT:]}
             type_ = extras.pop(trigger.tag, trigger).type
             triggers[TRIGGER_LIMIT:] = *extras.values(), Trigger(type_, trigger.at, tag=trigger.tag)

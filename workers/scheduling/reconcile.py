@@ -22,6 +22,8 @@ class Scheduler(Protocol):
 
 
 class RunningReconcile:
+    """`author` stands for it in `OwnWrites`, and `retried` says that the key's last reconcile failed."""
+
     def __init__(
         self,
         key: Key,
@@ -39,6 +41,7 @@ class RunningReconcile:
         self.began = self._admitted = time.monotonic()
         self.run: ReconcileRun | None = None
         self.revoked = ""
+        """Why it may write no more, if it may not."""
         self._scheduler = scheduler
         self._membership = membership
         self._claim = claim
@@ -71,6 +74,7 @@ class RunningReconcile:
 
     @contextmanager
     def away(self) -> Iterator[None]:
+        """Surrounds a wait for a remote cluster, during which another key may run in this one's place."""
         self._remote_calls += 1
         self._scheduler.set_away(self.key, True)
         try:

@@ -45,7 +45,7 @@ log = logging.getLogger("decklog.worker")
 
 _AWAY_LIMIT = 512  # Keys that may wait on remote clusters or linger, beyond the controller's concurrency.
 _FAN_OUT = 16  # A change that wakes more keys than this is not urgent for any of them.
-_PLACES_TO_A_SPARE = 16
+_PLACES_TO_A_SPARE = 16  # One place in so many of the controller's concurrency is kept for urgent keys.
 _CATCH_UP_SECONDS = 0.5  # After a hold-up, the view is stale until the loop has read what came meanwhile.
 _LINGERS = (
     "the reconcile has ended, but a thread of its own goes on, and the key waits for it: "
@@ -65,7 +65,10 @@ class Obstacle(NamedTuple):
 
 
 class Runner:
-    """`feeds` are those of the kinds that the controller reads."""
+    """Changes come in at `changed`, and keys leave the queue in `run`.
+
+    `feeds` are those of the kinds that the controller reads.
+    """
 
     def __init__(
         self,
@@ -163,6 +166,7 @@ class Runner:
         if not self.follows(feed):
             return
         world, controller, kind = self._world, self.controller, feed.kind
+        # If this change is the echo of a key's own write, that key does not wake.
         author = world.own_writes.take_echo(controller.name, new) if new else None
         if not self._holdings.open or kind not in controller.rules:
             return
@@ -183,7 +187,7 @@ class Runner:
                 self.queue.add(key, trigger, debounce, fan_out=fan_out)
             else:
                 continue
-            if version := new or old:
+            if version := new or old:  # History keeps what has woken a key, even of a sparse feed.
                 world.history.contents.woke(kind, version)
 
     def wake_key(self, key: Key | Every, trigger: Trigger, debounce_seconds: float) -> None:

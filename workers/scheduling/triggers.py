@@ -32,7 +32,7 @@ def triggers_for(
 ) -> Iterator[tuple[Key | Every, Trigger, float]]:
     """The keys to wake, each with its debounce. A key whose object is gone wakes only for that deletion.
 
-    EVERY stands for the keys in `reach_of` its trigger.
+    EVERY stands for all keys, or for those of one namespace: `reach_of` tells which from the trigger.
     `refused` hears of a mapping function that has left the controller's scope.
     `left` says that `old` has left the feed's filter, and was not deleted.
     """
