@@ -4,11 +4,14 @@ Bring-up runs from starting the contender until every Tenant is Ready and every 
 storm sets each quota's `status.used` three times, as the quota controller would, and runs until every
 allowance is right. Requests are counted until the contender has gone quiet after each.
 
+The floor is no controller. It sends only the necessary writes, which are worked out before its clock starts,
+and is told when the storm has been sent. So it shows how long the API server takes over those writes.
+
 BENCH_CAPSULE_COMMAND starts upstream Capsule's manager; give it `--workers=32 --client-connection-qps=-1`.
 It gets its environment, a certificate and a port from here. No webhook is registered, but an unchanged
 manager still listens on every interface, and runs its other controllers too.
-BENCH_CAPSULE_CRDS is the folder of Capsule's CRDs, which both then use instead of decklog's own.
-The objects that each leaves behind are compared, and the differences go to `out/capsule.diff`.
+BENCH_CAPSULE_CRDS is the folder of Capsule's CRDs, which all then use instead of decklog's own.
+The objects that each leaves behind are compared with decklog's. Differences go to `out/capsule-NAME.diff`.
 """
 
 import asyncio
@@ -16,7 +19,9 @@ import difflib
 import json
 import os
 import shlex
+import signal
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,10 +32,11 @@ import yaml
 from bench.harness.cluster import ACCOUNT, Cluster, Object, is_true, key, require, send_all
 from bench.harness.comparison import Figures, Trial, Workload, console
 from bench.harness.programs import BENCH, DECKLOG, OUT, Command, Program, decklog
+from bench.workloads import capsule_floor
 from decklog.sandbox import free_port
 from decklog.workers.webhooks.certificates import Certificate
 
-_CONTENDERS = ("decklog", "upstream")
+_CONTENDERS = ("decklog", "upstream", "floor")
 _GROUP = "/apis/capsule.clastix.io/v1beta2"
 TENANTS = f"{_GROUP}/tenants"
 _NAMESPACES = "/api/v1/namespaces"
@@ -76,19 +82,22 @@ async def run(trial: Trial) -> Figures:
     count = len(namespaces)
     tenant_view, quotas = await cluster.view(TENANTS), await cluster.view(_QUOTAS)
 
-    with Program(cluster, _command(trial)) as program:
+    with Program(cluster, await _command(trial, namespaces, members)) as program:
         times = await asyncio.gather(
             tenant_view.wait_for(tenants, lambda tenant: is_ready(tenant, members)),
             quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=0)),
         )
         await program.wait_quiet()
         bring_up, servers_cpu = await cluster.requests(), program.control_plane_cpu_seconds()
+        own_cpu = program.cpu_seconds()
         await check(cluster, tenants, members, rounds=0)
 
         began = time.perf_counter()
         for rounds in range(1, _STORM_ROUNDS + 1):
             await send_all(_report_usage(cluster, namespace, rounds) for namespace in namespaces)
         sent = time.perf_counter()
+        if trial.contender == "floor":
+            os.kill(program.pid, signal.SIGUSR1)
         ended = await quotas.wait_for(count, lambda quota: _is_right(quota, members, rounds=_STORM_ROUNDS))
         await program.wait_quiet()
         total = await cluster.requests()
@@ -97,6 +106,7 @@ async def run(trial: Trial) -> Figures:
             "bring_up_seconds": max(times) - program.started,
             "bring_up_api_requests": sum(bring_up),
             "bring_up_api_writes": bring_up.writes,
+            "bring_up_cpu_seconds": own_cpu,
             "bring_up_control_plane_cpu_seconds": servers_cpu,
             "storm_seconds": ended - began,
             "storm_sending_seconds": sent - began,
@@ -110,7 +120,9 @@ async def run(trial: Trial) -> Figures:
     return figures
 
 
-def _command(trial: Trial) -> Command:
+async def _command(trial: Trial, namespaces: Sequence[str], members: int) -> Command:
+    if trial.contender == "floor":
+        return await _floor(trial.cluster, namespaces, members)
     if trial.contender == "decklog":
         return decklog("run", "--controller", "capsule-tenant")
     home, certificate = trial.cluster.home, Certificate.make(["127.0.0.1"], time.time())
@@ -119,6 +131,20 @@ def _command(trial: Trial) -> Command:
     flags = [f"--webhook-cert-path={home}", f"--webhook-port={free_port()}", "--metrics-addr=0"]
     account = {"NAMESPACE": "default", "SERVICE_ACCOUNT": ACCOUNT}
     return Command([*shlex.split(os.environ["BENCH_CAPSULE_COMMAND"]), *flags], account)
+
+
+async def _floor(cluster: Cluster, namespaces: Sequence[str], members: int) -> Command:
+    classes = await cluster.items("/apis/scheduling.k8s.io/v1/priorityclasses")
+    listed = {"priority": [each["metadata"]["name"] for each in classes]}
+    bring_up: list[capsule_floor.Write] = []
+    for tenant in await cluster.items(TENANTS):
+        selector = f"?labelSelector=capsule.clastix.io/tenant={tenant['metadata']['name']}"
+        bring_up += capsule_floor.bring_up(tenant, await cluster.items(_NAMESPACES + selector), listed)
+    storm = [("PATCH", _quota_path(each), _allowance(each, members, _STORM_ROUNDS)) for each in namespaces]
+    files = {cluster.home / "bring-up.json": bring_up, cluster.home / "storm.json": storm}
+    for file, writes in files.items():
+        file.write_text(json.dumps(writes))
+    return Command([sys.executable, "-P", BENCH / "peers" / "plain_writes.py", *files])
 
 
 def _missing(contender: str) -> str | None:
@@ -162,23 +188,29 @@ def _used(member: int, rounds: int) -> int:
 
 async def _report_usage(cluster: Cluster, namespace: str, rounds: int) -> None:
     used = dict.fromkeys(_LIMITS, str(_used(_member_number(namespace), rounds)))
-    path = f"{_NAMESPACES}/{namespace}/resourcequotas/capsule-{namespace.split('-')[0]}-0/status"
-    await cluster.patch(path, {"status": {"used": used}})
+    await cluster.patch(f"{_quota_path(namespace)}/status", {"status": {"used": used}})
+
+
+def _quota_path(namespace: str) -> str:
+    return f"{_NAMESPACES}/{namespace}/resourcequotas/capsule-{namespace.split('-')[0]}-0"
 
 
 def is_ready(tenant: Object, members: int) -> bool:
     return is_true(tenant, "Ready") and tenant["status"].get("size") == members
 
 
+def _allowance(namespace: str, members: int, rounds: int) -> Object:
+    total = sum(_used(member, rounds) for member in range(members))
+    return capsule_floor.allowance(_LIMITS, total=total, own=_used(_member_number(namespace), rounds))
+
+
 def _is_right(quota: Object, members: int, *, rounds: int) -> bool:
     """Whether a namespace may use what it has plus whatever its Tenant has left."""
-    total = sum(_used(member, rounds) for member in range(members))
-    own = _used(_member_number(quota["metadata"]["namespace"]), rounds)
-    hard, annotations = quota["spec"].get("hard", {}), quota["metadata"].get("annotations", {})
+    wanted = _allowance(quota["metadata"]["namespace"], members, rounds)
     return all(
-        hard.get(resource) == str(max(int(limit) - total, 0) + own)
-        and annotations.get(f"quota.capsule.clastix.io/used-{resource}") == str(total)
-        for resource, limit in _LIMITS.items()
+        entries.items() <= quota[part].get(field, {}).items()
+        for part, fields in wanted.items()
+        for field, entries in fields.items()
     )
 
 
@@ -217,16 +249,20 @@ def _stable(value: Any, field: str = "") -> Any:
 
 
 def _compare_objects(contenders: Sequence[str]) -> None:
-    if len(contenders) < len(_CONTENDERS):
-        return
-    ours, theirs = (json.loads(_objects_file(name).read_text()) for name in _CONTENDERS)
+    if contenders[0] == "decklog":
+        for other in contenders[1:]:
+            _compare_with(other)
+
+
+def _compare_with(other: str) -> None:
+    ours, theirs = (json.loads(_objects_file(name).read_text()) for name in ("decklog", other))
     names = sorted(ours.keys() | theirs.keys())
     differing = [name for name in names if ours.get(name) != theirs.get(name)]
-    with (OUT / "capsule.diff").open("w") as file:
+    with (OUT / f"capsule-{other}.diff").open("w") as file:
         for name in differing:
             old, new = (yaml.safe_dump(side.get(name)).splitlines(keepends=True) for side in (theirs, ours))
-            file.writelines(difflib.unified_diff(old, new, f"upstream {name}", f"decklog {name}"))
-    console.print(f"{len(differing)} of {len(names)} objects differ from upstream's; see {file.name}")
+            file.writelines(difflib.unified_diff(old, new, f"{other} {name}", f"decklog {name}"))
+    console.print(f"{other}: {len(differing)} of {len(names)} objects differ from decklog's; see {file.name}")
 
 
 WORKLOAD = Workload("capsule", _CONTENDERS, run, _missing, _compare_objects)
