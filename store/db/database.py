@@ -11,6 +11,7 @@ import sqlalchemy as sa
 import tenacity
 from sqlalchemy import exc
 
+from decklog import migrations
 from decklog.errors import DecklogError
 from decklog.store.db import schema
 from decklog.store.db.errors import DatabaseUnavailable, QueryTimeout
@@ -178,10 +179,10 @@ class Database:
             found = _revision(connection)
             if found is not None and found > schema.REVISION:
                 raise self._mismatch(found)
-            if found != schema.REVISION:
-                from decklog.migrations import upgrade  # Alembic is slow to import.
-
-                upgrade(connection)
+            if found is None and self.is_sqlite:
+                migrations.set_up_sqlite(connection)
+            if _revision(connection) != schema.REVISION:
+                migrations.upgrade(connection)
             return found
 
     @contextlib.contextmanager

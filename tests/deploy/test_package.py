@@ -43,6 +43,7 @@ def test_wheel_holds_the_whole_package_and_nothing_else(tmp_path, source):
     assert example == (ROOT / "examples" / "overcommit-class.yaml").read_bytes()
     assert {"decklog/chart/templates/_pod.tpl", "decklog/template/Dockerfile"} <= shipped
     assert {"decklog/migrations/versions/0001_initial.py", "decklog/py.typed"} <= shipped
+    assert "decklog/migrations/sqlite.sql" in shipped
     assert shipped == {
         str(Path(folder, name).relative_to(ROOT))
         for folder, _, names in os.walk(ROOT / "decklog", followlinks=True)

@@ -44,7 +44,18 @@ def test_processes_that_start_together_set_the_database_up_once(database_url):
     for process in processes:
         with process:
             imported_alembic.append(process.stdout.read().strip())
-    assert sorted(imported_alembic) == ["False", "False", "True"]
+    assert sorted(imported_alembic) == ["False", "False", str(not database_url.startswith("sqlite"))]
+
+
+def test_new_sqlite_file_is_what_the_migrations_make(tmp_path):
+    def made_by(set_up):
+        path = tmp_path / set_up.__name__
+        with Database(f"sqlite:///{path}") as database, database._begin(write=True) as connection:
+            set_up(connection)
+            order = connection.exec_driver_sql("SELECT name FROM sqlite_master WHERE type = 'index'").all()
+            return order, list(connection.connection.driver_connection.iterdump())
+
+    assert made_by(migrations.set_up_sqlite) == made_by(migrations.upgrade), "python -m decklog.migrations"
 
 
 @pytest.mark.parametrize(("revision", "step"), [("0000", "db upgrade"), ("9999", "upgrade decklog")])
