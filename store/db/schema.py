@@ -40,6 +40,7 @@ _Id = BigInteger().with_variant(Integer, "sqlite")
 _Name = Text().with_variant(Text(collation="C"), "postgresql")
 
 # Spelled out, because SQLite uses a partial index only for a query that repeats its condition.
+# The migrations make those indexes partial on PostgreSQL too. Saying so here would load its whole dialect.
 NOT_OK = text("outcome <> 'ok'")
 THROTTLED = text("throttled <> ''")
 
@@ -231,8 +232,8 @@ reconciles = Table(
     Index("reconciles_by_time", "cluster", "started"),
     Index("reconciles_by_controller", "cluster", "controller", "started"),
     Index("reconciles_by_object", "object", "started"),
-    Index("reconciles_not_ok", "cluster", "started", sqlite_where=NOT_OK, postgresql_where=NOT_OK),
-    Index("reconciles_throttled", "cluster", "started", sqlite_where=THROTTLED, postgresql_where=THROTTLED),
+    Index("reconciles_not_ok", "cluster", "started", sqlite_where=NOT_OK),
+    Index("reconciles_throttled", "cluster", "started", sqlite_where=THROTTLED),
     sqlite_autoincrement=True,
 )
 
