@@ -8,6 +8,7 @@ from bench.workloads import (
     busy,
     capsule,
     controllers,
+    growth,
     latency,
     operator,
     restart,
@@ -21,13 +22,14 @@ from decklog.errors import DecklogError
 WORKLOADS = [
     *operator.WORKLOADS,
     widgets.WORKLOAD,
-    busy.WORKLOAD,
+    *busy.WORKLOADS,
     latency.WORKLOAD,
     webhooks.WORKLOAD,
     capsule.WORKLOAD,
     restart.WORKLOAD,
     *scaling.WORKLOADS,
     shards.WORKLOAD,
+    growth.WORKLOAD,
     *controllers.WORKLOADS,
 ]
 

@@ -83,7 +83,7 @@ class Program:
         return sum(sample.value for family in families for sample in family.samples if sample.name == name)
 
     def cpu_seconds(self) -> float:
-        return _cpu_seconds(self._process.pid)
+        return cpu_seconds(self._process.pid)
 
     def exact_cpu_seconds(self) -> float:
         """Of its first process's main thread only, but not rounded to the kernel's ticks."""
@@ -94,9 +94,7 @@ class Program:
         return self._servers_cpu_seconds() - self._servers_before
 
     def peak_memory_mb(self) -> float:
-        """Add up the most that each process has had resident."""
-        statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in _tree(self._process.pid))
-        return sum(int(kib) for kib in re.findall(r"VmHWM:\s*(\d+)", statuses)) * 1024 / 1e6
+        return peak_memory_mb(self._process.pid)
 
     async def wait_ready(self) -> None:
         while self._port and not await asyncio.to_thread(self._is_ready):
@@ -111,15 +109,15 @@ class Program:
         pids = (self._process.pid, self._cluster.plane.apiserver.pid)
         busy_until = time.perf_counter()
         while time.perf_counter() - busy_until < _QUIET_SECONDS:
-            before = sum(map(_cpu_seconds, pids))
+            before = sum(map(cpu_seconds, pids))
             await asyncio.sleep(_SAMPLE_SECONDS)
-            if sum(map(_cpu_seconds, pids)) - before > _QUIET_CORES * _SAMPLE_SECONDS:
+            if sum(map(cpu_seconds, pids)) - before > _QUIET_CORES * _SAMPLE_SECONDS:
                 busy_until = time.perf_counter()
         return busy_until
 
     def _servers_cpu_seconds(self) -> float:
         return sum(
-            _cpu_seconds(server.pid) for server in (self._cluster.plane.apiserver, self._cluster.plane.etcd)
+            cpu_seconds(server.pid) for server in (self._cluster.plane.apiserver, self._cluster.plane.etcd)
         )
 
     def _is_ready(self) -> bool:
@@ -146,10 +144,21 @@ def _tree(pid: int) -> list[psutil.Process]:
     return []
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     total = 0.0
     for process in _tree(pid):
         with contextlib.suppress(psutil.NoSuchProcess):
             times = process.cpu_times()
             total += times.user + times.system + times.children_user + times.children_system
     return total
+
+
+def peak_memory_mb(pid: int) -> float:
+    """Add up the most that this process and each of its descendants has had resident."""
+    statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in _tree(pid))
+    return sum(int(kib) for kib in re.findall(r"VmHWM:\s*(\d+)", statuses)) * 1024 / 1e6
+
+
+def disk_mb(directory: Path) -> float:
+    files = (path for path in directory.rglob("*") if path.is_file() and not path.is_symlink())
+    return sum(path.stat().st_size for path in files) / 1e6
