@@ -1,6 +1,6 @@
 """A fresh control plane, and the client that feeds and observes it.
 
-Contenders log in as a ServiceAccount that two FlowSchemas single out. The API server therefore
+Contenders log in as a ServiceAccount that three FlowSchemas single out. The API server therefore
 counts their reads and writes apart from the harness's and its own, and throttles none of them.
 """
 
@@ -25,9 +25,12 @@ Object = dict[str, Any]
 
 ACCOUNT = "contender"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_VERBS = {
-    "reads": ["get", "list", "watch"],
-    "writes": ["create", "update", "patch", "delete", "deletecollection"],
+_WRITES = ["create", "update", "patch", "delete", "deletecollection"]
+# The verbs and resources of each FlowSchema. A request counts for the first that fits it.
+_FLOWS = {
+    "leases": (_WRITES, ["leases"]),
+    "writes": (_WRITES, ["*"]),
+    "reads": (["get", "list", "watch"], ["*"]),
 }
 _DISPATCHED = "apiserver_flowcontrol_dispatched_requests_total"
 _REQUESTS_AT_ONCE = 16
@@ -126,10 +129,12 @@ class Cluster:
 
     async def requests(self) -> Requests:
         """Return how many requests the API server has taken from contenders."""
-        lines = (await self._send("GET", "/metrics")).decode().splitlines()
-        families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(_DISPATCHED)))
-        counts = {sample.labels["flow_schema"]: sample.value for f in families for sample in f.samples}
-        return Requests(*(int(counts.get(f"{ACCOUNT}-{kind}", 0)) for kind in Requests._fields))
+        counts = await self._dispatched()
+        return Requests(counts["reads"], counts["writes"] + counts["leases"])
+
+    async def object_writes(self) -> int:
+        """Return their writes to anything but Leases, which even an idle contender renews."""
+        return (await self._dispatched())["writes"]
 
     def save(self, copy: Path) -> None:
         """Copy the cluster's objects and the contender's files. The cluster must have stopped."""
@@ -159,6 +164,12 @@ class Cluster:
 
         self._tasks.append(asyncio.create_task(supervised()))
         return self._tasks[-1]
+
+    async def _dispatched(self) -> dict[str, int]:
+        lines = (await self._send("GET", "/metrics")).decode().splitlines()
+        families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(_DISPATCHED)))
+        counts = {sample.labels["flow_schema"]: sample.value for f in families for sample in f.samples}
+        return {flow: int(counts.get(f"{ACCOUNT}-{flow}", 0)) for flow in _FLOWS}
 
     async def _send(self, method: str, path: str, **options: Any) -> bytes:
         async with self._session.request(method, path, **options) as response:
@@ -232,18 +243,22 @@ def require(condition: bool, problem: str) -> None:
 def _admit_contenders(cluster: Cluster) -> None:
     kubectl = cluster.plane.kubectl
     subject = {"kind": "ServiceAccount", "serviceAccount": {"namespace": "default", "name": ACCOUNT}}
-    anything = {"apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
-    for kind, verbs in _VERBS.items():
+    anywhere = {"apiGroups": ["*"], "namespaces": ["*"], "clusterScope": True}
+    for precedence, (flow, (verbs, resources)) in enumerate(_FLOWS.items(), start=1000):
         rule = {
             "subjects": [subject],
-            "resourceRules": [{"verbs": verbs, **anything}],
-            "nonResourceRules": [{"verbs": verbs, "nonResourceURLs": ["*"]}],
+            "resourceRules": [{"verbs": verbs, "resources": resources, **anywhere}],
+            "nonResourceRules": [{"verbs": verbs, "nonResourceURLs": ["*"]}] if resources == ["*"] else [],
         }
         schema = {
             "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
             "kind": "FlowSchema",
-            "metadata": {"name": f"{ACCOUNT}-{kind}"},
-            "spec": {"priorityLevelConfiguration": {"name": "exempt"}, "rules": [rule]},
+            "metadata": {"name": f"{ACCOUNT}-{flow}"},
+            "spec": {
+                "priorityLevelConfiguration": {"name": "exempt"},
+                "matchingPrecedence": precedence,
+                "rules": [rule],
+            },
         }
         kubectl("create", "--filename=-", stdin=json.dumps(schema))
     kubectl("create", "serviceaccount", ACCOUNT)

@@ -170,7 +170,7 @@ async def _measure(
     with Program(cluster, command) as program:
         seconds = await view.wait_for(count, is_right) - program.started
         await program.wait_quiet()
-        first = await cluster.requests()
+        first, written = await cluster.requests(), await cluster.object_writes()
         figures = {
             "objects": count,
             "seconds": seconds,
@@ -183,7 +183,7 @@ async def _measure(
         await program.wait_quiet()
         total = await cluster.requests()
         figures["restart_cpu_seconds"] = program.cpu_seconds()
-    require(total.writes == first.writes, "the restart wrote something")
+    require(await cluster.object_writes() == written, "the restart wrote something")
     require(sum(map(is_right, await cluster.items(path))) == count, "an object did not stay right")
     return figures | {"restart_api_reads": total.reads - first.reads}
 

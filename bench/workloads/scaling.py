@@ -48,16 +48,14 @@ async def _reconcile(work: str, full_size: int, trial: Trial) -> Figures:
 async def _follow(trial: Trial) -> Figures:
     cluster, count = trial.cluster, trial.size(5000, at_least=500)
     async with _deployment(trial, "wait") as (_, workers):
-        cpu_before, before = sum(worker.cpu_seconds() for worker in workers), await cluster.requests()
+        cpu_before, before = sum(worker.cpu_seconds() for worker in workers), await cluster.object_writes()
         await send_all(
             cluster.create(widgets.CONFIG_MAPS, {"metadata": {"name": f"c{n}"}, "data": {"value": f"v{n}"}})
             for n in range(count)
         )
         await workers[0].wait_quiet()
         cpu_seconds = (sum(worker.cpu_seconds() for worker in workers) - cpu_before) / len(workers)
-        require(
-            (await cluster.requests()).writes == before.writes, "a worker acted on a stranger's ConfigMap"
-        )
+        require(await cluster.object_writes() == before, "a worker acted on a stranger's ConfigMap")
     return {
         "events": count,
         "cpu_us_per_event_per_worker": cpu_seconds * 1e6 / count,
