@@ -213,10 +213,10 @@ class FeedWatcher:
             self._asked.clear()
             self._state, self._unavailable_cause = _State.UNAVAILABLE, cause
 
-    async def _page(self, token: str) -> tuple[str, str]:
+    async def _page(self, token: str, *, cached: bool = False) -> tuple[str, str]:
         """Publish one page. Returns the listing's version, and the token of the next page if there is one."""
         async with self._shared.pages:
-            page = await self._source.page(token)
+            page = await self._source.page(token, cached=cached)
             metadata, sifted = page.metadata, self._added(page)
             del page  # It holds the whole answer, and publishing may have to wait.
             if sifted:
@@ -247,6 +247,7 @@ class FeedWatcher:
             self._gap_reason = self._gap_reason or _OTHER_ANNOTATIONS
         self.annotations, self._writers = self._next_annotations, self._next_writers
         reason = self._gap_reason or ("a worker asked" if self._asked.is_set() else "routine")
+        is_first = not (self.listing or self._gap_reason)
         # BEGIN is stored before the list is asked for, so the listing is newer than anything before it.
         self.listing = await self._publish(
             BatchType.BEGIN, detail=reason, gap=bool(self._gap_reason), missed_since=missed_since, names=names
@@ -256,7 +257,7 @@ class FeedWatcher:
         self._listings.inc()
         self._sieve.begin_listing()
         try:
-            version, token = await patiently(partial(self._page, ""))
+            version, token = await patiently(partial(self._page, "", cached=is_first))
         except NotFound:
             await self._publish(BatchType.END, absent=True)
             self._state = _State.ABSENT

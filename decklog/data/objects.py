@@ -103,9 +103,11 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return Key(self.namespace, self.name)
 
 
-class _PageMeta(msgspec.Struct, rename={"token": "continue", "resource_version": "resourceVersion"}):
+class _PageMeta(msgspec.Struct, rename="camel"):
     resource_version: str = ""
-    token: str = ""
+    token: str = msgspec.field(default="", name="continue")
+    remaining: int = msgspec.field(default=0, name="remainingItemCount")
+    """About how many objects follow. The server does not count them under a selector."""
 
 
 def version_number(resource_version: str) -> int:
