@@ -21,7 +21,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from decklog.errors import DecklogError
 
@@ -75,12 +75,22 @@ class Startable(abc.ABC):
         self.stop()
 
 
+class Child(Protocol):
+    """What `Process` needs of a `subprocess.Popen`."""
+
+    pid: int
+
+    @property
+    def returncode(self) -> int | None: ...
+    def wait(self) -> int: ...
+
+
 class Process(Startable):
     """A command that can be started, stopped and started again with the same arguments.
 
     `ready` is polled after each start until it returns true; an `OSError` from it means "not yet".
     `env` replaces the environment, and `user` is the account to run as, which takes root.
-    With no `log`, it writes where this process does.
+    With no `log`, it writes where this process does. If `spawn` gives a child, that stands for the command.
     """
 
     def __init__(
@@ -93,16 +103,18 @@ class Process(Startable):
         cwd: Path | None = None,
         user: pwd.struct_passwd | None = None,
         stop_signal: signal.Signals = signal.SIGTERM,
+        spawn: Callable[[], Child | None] = lambda: None,
     ) -> None:
         self.command = [str(part) for part in command]
         self.name = Path(command[0]).name
         self.log = log
         self._ready = ready
+        self._spawn = spawn
         self._stop_signal = stop_signal
         self._options: dict[str, Any] = {"env": env, "cwd": cwd}
         if user is not None:
             self._options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._exited = threading.Event()
         self._exited.set()
 
@@ -126,7 +138,7 @@ class Process(Startable):
     def start(self, *, timeout_seconds: float = 90) -> None:
         """Start the child unless it is running, and wait until it is ready."""
         if not self.running:
-            spawned: Future[subprocess.Popen[bytes]] = Future()
+            spawned: Future[Child] = Future()
             exited = threading.Event()
             threading.Thread(target=self._keep, args=(spawned, exited), name=self.name, daemon=True).start()
             try:
@@ -217,17 +229,17 @@ class Process(Startable):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
-    def _keep(self, spawned: "Future[subprocess.Popen[bytes]]", exited: threading.Event) -> None:
+    def _keep(self, spawned: "Future[Child]", exited: threading.Event) -> None:
         # The parent-death signal fires when the spawning *thread* ends, so this one stays.
         try:
             with self.log.open("ab") if self.log else contextlib.nullcontext() as log:
-                child = subprocess.Popen(
+                child = self._spawn() or subprocess.Popen(
                     self.command,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
-                    preexec_fn=_die_with_parent() if sys.platform == "linux" else None,
+                    preexec_fn=die_with_parent() if sys.platform == "linux" else None,
                     **self._options,
                 )
         except Exception as error:
@@ -238,7 +250,8 @@ class Process(Startable):
         exited.set()
 
 
-def _die_with_parent() -> Callable[[], None]:
+def die_with_parent() -> Callable[[], None]:
+    """Call it before a fork, and its result in the child. Linux only."""
     # Looked up before the fork, after which the loader's lock may be held by a vanished thread.
     prctl = ctypes.CDLL(None).prctl
     parent = os.getpid()

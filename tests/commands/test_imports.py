@@ -32,7 +32,7 @@ def test_each_process_loads_only_the_libraries_that_it_uses(tmp_path, control_pl
         run, log = installation.start("run", "-c", str(controller)).wait_ready(), tmp_path / "0-run.log"
         cluster.wait(lambda: "history is kept" in log.read_text())
         assert run.metric("decklog_partitions") == 240
-        # One process has the watcher and the worker, and the other is the recorder.
-        assert loaded(log.read_text()) == {"nats.aio": 2, "sqlalchemy": 1}
+        # One process has the watcher and the worker, and the recorder's is a fork of it.
+        assert loaded(log.read_text()) == {"nats.aio": 1, "sqlalchemy": 1}
         assert loaded(installation.run("history").stderr) == {"sqlalchemy": 1}
         assert loaded(installation.run("--help").stderr) == {}

@@ -1,7 +1,8 @@
 """`decklog run`: every part on one machine.
 
 The watcher and the worker share this process. The recorder has its own, so that SQL never holds up a
-reconcile; so has the console, from its first request on, and NATS unless a URL names one.
+reconcile; so has the console, from its first request on, and NATS unless a URL names one. The first
+recorder is a fork of this process.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from decklog.cli.main import main as entry_point
 from decklog.cli.options import controller_option, database_option, local_nats_file
 from decklog.cli.run.console import TOKEN_VARIABLE, announced, console_access
 from decklog.cli.run.parts import (
@@ -29,9 +31,9 @@ from decklog.cli.run.parts import (
 from decklog.cli.run.recorder import fitted_size, retention_arguments, retention_options
 from decklog.cli.run.reload import reload_option
 from decklog.cli.run.webhooks import WebhookOptions, webhook_options
-from decklog.process.child import Process
 from decklog.process.files import write_private
 from decklog.process.nats import NatsServer
+from decklog.process.spare import Spare
 
 if TYPE_CHECKING:
     from decklog.bus import NatsOptions
@@ -69,6 +71,9 @@ def run(
     serve: Callable[..., None],
 ) -> None:
     """Run controllers, with everything that they need, against the current kubeconfig."""
+    # First, so that the recorder's process gets nothing of the worker's or the controllers'.
+    spare = click.get_current_context().with_resource(Spare("decklog", entry_point))
+
     from decklog.bus.roll import disown_if_copied
     from decklog.cli.run.supervision import Supervisor
     from decklog.console.relay import Relay
@@ -109,7 +114,7 @@ def run(
                     await disown_if_copied(bus, local_nats_file().parent)
                 service.fallback = console.handle
                 children.enter_context(announced(service.url, access))
-                recorder = Process([*_DECKLOG, "recorder", "--port", "0", *retention], None, env=environment)
+                recorder = spare.process(["recorder", "--port", "0", *retention], environment)
                 children.callback(recorder.stop, grace_seconds=_RECORDER_DRAIN_SECONDS)
                 recorder.start()
                 registry = service.registry
