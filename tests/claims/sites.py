@@ -1,6 +1,7 @@
 """Installations on the test's event loop, whose claims last a few seconds, behind a proxy to the cluster."""
 
 import asyncio
+import shutil
 from contextlib import AsyncExitStack, suppress
 
 from prometheus_client import CollectorRegistry
@@ -9,6 +10,7 @@ from decklog import DecklogError
 from decklog.bus import Bus, NatsOptions
 from decklog.kube.auth.credentials import Kubeconfig
 from decklog.kube.client import KubeClient
+from decklog.testing import wait
 from decklog.watcher.feed import Timing
 from decklog.watcher.watcher import Watcher
 from decklog.workers.claims import ClaimTiming
@@ -96,6 +98,17 @@ class Sites(AsyncExitStack):
         path = self._api.kubeconfig(self._directory / client, {"token": client})
         bus = await self.enter_async_context(Bus.open(NatsOptions(nats.url, stream_bytes=2**24), site))
         return bus, await self.enter_async_context(KubeClient(Kubeconfig(str(path)).load))
+
+
+def copy_store(source, target):
+    """Copy the directory of a running NATS server, in which files come and go."""
+
+    def copied():
+        shutil.rmtree(target, ignore_errors=True)
+        with suppress(shutil.Error):
+            return shutil.copytree(source, target)
+
+    wait(copied)
 
 
 async def _cancel(task):

@@ -2,7 +2,6 @@
 
 import asyncio
 import getpass
-import shutil
 import socket
 import time
 from dataclasses import replace
@@ -11,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from decklog.sandbox import NatsServer
-from tests.claims.sites import BRIEF, ENDLESS
+from tests.claims.sites import BRIEF, ENDLESS, copy_store
 from tests.claims.tickets import Booth, Stub, authors, stub, tickets
 from tests.faults.test_nats import wipe
 from tests.faults.waiting import until
@@ -253,7 +252,7 @@ async def test_nats_wipe_neither_locks_out_nor_splits_an_installation(sites, nat
 async def test_copy_of_the_streams_does_not_give_two_holders(sites, nats_server, tmp_path, shop):
     original = await (await sites.start("one", shop)).holding()
     copy = NatsServer(tmp_path / "copy")
-    shutil.copytree(nats_server.store, copy.store)
+    copy_store(nats_server.store, copy.store)
     with copy:
         twin = await sites.start("one", shop, client="twin", nats=copy)
         await until(lambda: twin.task.done() or (twin.holds and original.says("another installation")))

@@ -1,7 +1,5 @@
 """Claims and cluster identity as `decklog run` meets them, with only the rights that each user has."""
 
-import shutil
-
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -9,6 +7,7 @@ from click.testing import CliRunner
 from decklog.cli.dev.manifests import manifests
 from decklog.manifests import rbac
 from decklog.testing import wait
+from tests.claims.sites import copy_store
 from tests.claims.tickets import authors, stub, tickets
 from tests.processes import Installation
 
@@ -41,7 +40,7 @@ def test_copied_home_is_refused_and_the_crashed_original_restarts_at_once(
         cluster.create(stub(name, shop))
     first = site.start("run", *TICKETS).wait_ready()
     wait(lambda: len(authors(cluster, shop)) == 5)
-    shutil.copytree(tmp_path / "home" / "nats", tmp_path / "copy" / "nats")
+    copy_store(tmp_path / "home" / "nats", tmp_path / "copy" / "nats")
     second = site.start(
         "run", *TICKETS, env={"DECKLOG_HOME": str(tmp_path / "copy"), "TICKETS_AUTHOR": "copy"}
     )

@@ -35,17 +35,22 @@ def test_run_reconciles_records_and_replays(tmp_path, control_plane, cluster):
         run = installation.start("run", "--controller", GADGETS, "--kind", "sa", *retention).wait_ready()
         cluster.wait(lambda: values(cluster, "run") == {"one": "1"})
         (first,) = cluster.wait(lambda: installation.json("history", "--outcome", "ok"))
-        status = installation.json("status")
-        assert list(status["controllers"][0].pop("versions").values()) == [1]
-        assert status["controllers"] == [{"name": "gadgets", "workers": 1, "partitions": 240, "backlog": 0}]
+
+        def status_is_at_rest():  # The latest beat may be from before the reconcile.
+            (gadgets,) = installation.json("status")["controllers"]
+            assert list(gadgets.pop("versions").values()) == [1]
+            assert gadgets == {"name": "gadgets", "workers": 1, "partitions": 240, "backlog": 0}
+            return True
+
+        cluster.wait(status_is_at_rest)
         assert run.metric('decklog_reconciles_total{controller="gadgets",outcome="ok"}') == 1
         cluster.apply(gadget("run", "one", "2"))
         cluster.wait(lambda: cluster.get(Gadget, "one", "run")["status"]["value"] == "2")
+        assert cluster.wait(lambda: installation.json("events", "serviceaccount/default"))
         run.stop(grace_seconds=60)
         assert run.returncode == 0
         assert "history is kept for 3 days, with no size limit" in (tmp_path / "0-run.log").read_text()
         assert len(installation.json("history", "--with-writes")) == 2
-        assert installation.json("events", "serviceaccount/default")
         shown = installation.run("show", first["id"][:8]).stdout
         assert "ConfigMap run/one" in shown
         assert installation.run("replay", "--all", "--controller", GADGETS).returncode == 0
@@ -63,7 +68,7 @@ def test_three_workers_share_the_keys_and_killing_one_leaves_nothing_undone(
         workers = installation.start_workers(3, GADGETS)
         cluster.apply(*(gadget("shared", name) for name in names))
         cluster.wait(lambda: values(cluster, "shared") == dict.fromkeys(names, "1"))
-        assert all(worker.metric("decklog_reconciles_total") for worker in workers)
+        cluster.wait(lambda: all(worker.metric("decklog_reconciles_total") for worker in workers))
         assert watcher.wait_ready().metric('decklog_api_requests_total{code="200",method="GET"}')
         assert "history is not reaching this database" in installation.run("status").stdout
         installation.start("recorder")

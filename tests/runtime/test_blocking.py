@@ -99,8 +99,9 @@ def test_guarantee_11_hung_thread_keeps_its_own_key_and_no_other(run, namespace,
     with run(reconcile, concurrency=1) as rig:
         try:
             rig.apply(gadget(namespace, "hung", "hurry"))
-            rig.wait(lambda: calls["hung"] and rig.records("hung"))
-            failures = len(rig.records("hung"))
+            rig.wait(lambda: calls["hung"])
+            rig.settle()  # Earlier attempts may have timed out before their threads began.
+            assert (failures := len(rig.records("hung")))
             rig.advance(timedelta(hours=1))
             rig.apply(gadget(namespace, "other"), gadget(namespace, "hung", "edited"))
             rig.settle()

@@ -40,10 +40,10 @@ def test_worker_keeps_nothing_of_objects_that_came_and_went(open_rig, cluster):
             rig.apply(*(gadget(namespace, name) for name in names))
             rig.settle()
             assert len(rig.worker.world.settlements._known) == len(names)
-            for name in names:
-                rig.delete(Gadget, name, namespace)
-                rig.delete(ConfigMap, name, namespace)
-            rig.settle()
+            for model in (Gadget, ConfigMap):  # In turn, or a Gadget that is still cached remakes its child.
+                for name in names:
+                    rig.delete(model, name, namespace)
+                rig.settle()
             assert not rig.worker.world.settlements._known
             runs = [each for each in gc.get_objects() if type(each) is ReconcileRun]
             assert not [run for run in runs if run.context.key.namespace == namespace]

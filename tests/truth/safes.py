@@ -127,6 +127,7 @@ class Scene(ExitStack):
         self.databases = [self.enter_context(Database.open(url)) for url in urls]
         self._tasks = [rig.call(self._start(url)) for url in urls]
         self.callback(lambda: rig.call(self._stop()))
+        wait(lambda: hasattr(self, "_bus"))
 
     async def _start(self, url):
         async def record():
@@ -159,7 +160,6 @@ class Scene(ExitStack):
             await asyncio.wait([task])
             await member.leave()
 
-        wait(lambda: hasattr(self, "_bus"))
         member, task = self.rig.call(want())
         try:
             wait(lambda: all(map(is_whole, self.databases)))
@@ -191,15 +191,17 @@ class Scene(ExitStack):
         """Wait until the controller is at rest, and both databases have all that it did."""
         self.rig.settle()
         written = {record.id for record in self.rig.recorded[-50:] if record.writes}
+        wait(lambda: not self.rig.worker.world.history.unsent_bytes)
         wait(lambda: all(self._has_all(database, written) for database in self.databases))
 
     def _has_all(self, database, written):
         stored = self.sql(database, "SELECT id FROM decklog_reconciles WHERE outcome <> 'unknown'")
-        tail = self.rig.call(self._bus.events.state()).tail
+        events, history = (self.rig.call(each.state()).tail for each in (self._bus.events, self._bus.history))
         with database.read() as tx:
             return (
                 written <= {id_ for (id_,) in stored}
-                and positions.stored(tx, positions.StoredStream.EVENTS) == tail
+                and positions.stored(tx, positions.StoredStream.EVENTS) == events
+                and positions.stored(tx, positions.StoredStream.HISTORY).sequence == history.sequence
             )
 
     @staticmethod

@@ -120,6 +120,8 @@ class Deployment:
             sink.close()
 
         self._connections.add(asyncio.current_task())
+        if not self.endpoints:
+            return writer.close()
         port = self.endpoints[next(self._turns) % len(self.endpoints)]
         try:
             from_worker, to_worker = await asyncio.open_connection("127.0.0.1", port)

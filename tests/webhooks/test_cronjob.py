@@ -136,8 +136,9 @@ class TestUnderARig:
             )
             with pytest.raises(ApiError, match=f"CronJob {here}/report cannot be converted from v2 to v1"):
                 rig.get(V1, "report", here)
-            (failed,) = rig.wait(lambda: [r for r in rig.reviews() if r.admission.role is Role.CONVERT])
-            assert (failed.outcome, failed.error.type) == (Outcome.ERROR, "TypeError")
+            # The API server's own cache of v1 may be converting the object meanwhile, and fails as well.
+            failed = rig.wait(lambda: [r for r in rig.reviews() if r.admission.role is Role.CONVERT])
+            assert {(each.outcome, each.error.type) for each in failed} == {(Outcome.ERROR, "TypeError")}
 
 
 def test_run_registers_records_and_cleans_up_also_after_a_crash(control_plane, cluster, tmp_path, here):
