@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from decklog import ApiError, Metadata, Model, Object, OpenResource, Resource, kinds, to_data
+from decklog.data.builtin import METADATA_FIELDS, MICRO_TIMES, TOP_LEVEL_FIELDS, usual_plural
 from decklog.kinds.events.v1 import Event
 from decklog.manifests import crd, is_custom
-from decklog.models.resource import from_json, kind_of, manifest
+from decklog.models.resource import camel_case, from_json, kind_of, manifest
 from tests.apply.manifests import MAKERS
 from tests.kinds.generate import PACKAGE, ROOT, write
 from tests.kinds.objects import dry_run, random_manifest
@@ -169,3 +170,20 @@ def test_the_server_takes_the_schema_of_every_kind_that_a_crd_can_hold(cluster):
     definition = crd(type(Resource)("Everything", (Resource,), body, api="typed.example.com/v1", crd=True))
     answer = dry_run(cluster, definition)
     assert answer["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].keys() >= fields.keys()
+
+
+def test_the_tables_of_built_in_kinds_agree_with_the_server(cluster, control_plane):
+    served = [found.kind for found in cluster._discover()]
+    built_in = [kind for kind in served if not is_custom(kind)]
+    assert [kind for kind in built_in if usual_plural(kind.group, kind.kind) != kind.plural] == []
+    schemas = json.loads(control_plane.kubectl("get", "--raw", "/openapi/v2"))["definitions"]
+    own = {name: schema for name, schema in schemas.items() if name.startswith("io.k8s.api")}
+    assert set(own["io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"]["properties"]) == set(METADATA_FIELDS)
+    top_level, micro_times = set(), set()
+    for schema in own.values():
+        fields = schema.get("properties", {})
+        micro_times |= {name for name in fields if fields[name].get("$ref", "").endswith(".MicroTime")}
+        if "x-kubernetes-group-version-kind" in schema and "ObjectMeta" in str(fields.get("metadata")):
+            top_level |= fields.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}
+    assert top_level == set(map(camel_case, TOP_LEVEL_FIELDS))
+    assert "renewTime" in micro_times <= {path[-1] for paths in MICRO_TIMES.values() for path in paths}

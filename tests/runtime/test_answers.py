@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 from datetime import UTC, datetime
-from typing import Literal
 
 import pytest
 
@@ -15,67 +14,32 @@ from decklog import (
     DecklogError,
     InvalidObject,
     Metadata,
-    Model,
     NotFound,
     Object,
     Resource,
     to_data,
 )
-from decklog.data.builtin import METADATA_FIELDS, MICRO_TIMES, TOP_LEVEL_FIELDS, usual_plural
-from decklog.data.streams.records import TriggerType
 from decklog.kinds import ConfigMap, Secret, Service, ServiceAccount
-from decklog.manifests import crd, is_custom
-from decklog.models.resource import camel_case
-from tests.secrets.kubeconfigs import kubeconfig
-
-NS, API, HOLD = "answers", "answers.decklog.test/v1", "decklog.test/hold"
-Errand = Object.of(API, "Errand")
-Octopus = Object.of(API, "Octopus")  # Its plural is octopi.
-Endpoints = Object.of("v1", "Endpoints")
-Lease = Object.of("coordination.k8s.io/v1", "Lease")
-AnySecret = Object.of("v1", "Secret")
-
-
-class Mode(Model):
-    mode: Literal["a", "b"] | None = "a"
-
-
-class Switch(Resource, api=API, crd=True):
-    spec: Mode
-    status: Mode | None = None
-
-
-def definition(kind, *, plural=None, status=True, api=API):
-    made = crd(Object.of(api, kind, plural=plural), strict=False)
-    if not status:
-        del made["spec"]["versions"][0]["subresources"]
-    return made
-
-
-errands = Controller("errands", Errand, owns=[ConfigMap, Lease, Octopus, Secret, Switch])
-errands.reads(ConfigMap)
-errands.reads(Octopus)
-errands.watches(
-    ServiceAccount,
-    lambda account, view: view.list(ConfigMap, namespace=account.metadata.labels.get("in", NS)) and [],
+from decklog.manifests import crd
+from tests.runtime.errands import (
+    API,
+    HOLD,
+    NS,
+    NUMBERS,
+    RESULTS,
+    WORK,
+    AnySecret,
+    Endpoints,
+    Errand,
+    Lease,
+    Mode,
+    Octopus,
+    Switch,
+    definition,
+    errands,
+    reconcile,
 )
-errands.allow(Endpoints, "get", "list")
-errands.allow(Service, "get", "create", "patch")
-for group in ("answers.decklog.test", "gone.decklog.test"):
-    errands.allow(f"*.{group}", "*")
-errands.allow("nodes", "get", "list")
-errands.allow("configmaps", "get", "list")
-WORK, RESULTS, NUMBERS = {}, {}, itertools.count()
-
-
-@errands.reconciler
-async def reconcile(errand, ctx):
-    if ctx.triggers[0].type is TriggerType.ADDED and ctx.triggers[0].ref.kind == "Errand":
-        try:
-            RESULTS[ctx.key.name] = await WORK[ctx.key.name](ctx)
-        except DecklogError as error:
-            RESULTS[ctx.key.name] = error
-            raise  # So that a replay must end with the same error.
+from tests.secrets.kubeconfigs import kubeconfig
 
 
 @pytest.fixture(scope="module")
@@ -116,23 +80,6 @@ async def client_of(ctx, where):
     if where == "here":
         return ctx
     return ctx.remote((await ctx.fetch(Secret, "access")).data["config"], "far")
-
-
-def test_the_tables_of_built_in_kinds_agree_with_the_server(rig):
-    served = [found.kind for found in rig._discover()]
-    built_in = [kind for kind in served if not is_custom(kind)]
-    assert [kind for kind in built_in if usual_plural(kind.group, kind.kind) != kind.plural] == []
-    schemas = json.loads(rig.plane.kubectl("get", "--raw", "/openapi/v2"))["definitions"]
-    own = {name: schema for name, schema in schemas.items() if name.startswith("io.k8s.api")}
-    assert set(own["io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"]["properties"]) == set(METADATA_FIELDS)
-    top_level, micro_times = set(), set()
-    for schema in own.values():
-        fields = schema.get("properties", {})
-        micro_times |= {name for name in fields if fields[name].get("$ref", "").endswith(".MicroTime")}
-        if "x-kubernetes-group-version-kind" in schema and "ObjectMeta" in str(fields.get("metadata")):
-            top_level |= fields.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}
-    assert top_level == set(map(camel_case, TOP_LEVEL_FIELDS))
-    assert "renewTime" in micro_times <= {path[-1] for paths in MICRO_TIMES.values() for path in paths}
 
 
 @pytest.mark.parametrize("where", ["here", "remote"])

@@ -2,9 +2,7 @@
 
 import pytest
 
-from decklog import Object
-from decklog.manifests import crd, rbac
-from decklog.workers.controllers.capsule_tenant import controller, models
+from decklog.workers.controllers.capsule_tenant import models
 from tests.controllers.capsule_tenant.tenants import API, Tenant, core, user
 from tests.upstream import samples
 
@@ -347,74 +345,6 @@ def test_each_quota_of_a_rule_gets_a_global_quota(rig):
     assert names() == ["a", "b", "c"]
     tenant.edit(rules=[rule("b")])
     assert (names(), tenant.ready[0]) == (["b"], "True")
-
-
-def test_custom_resources_are_counted_in_members(rig):
-    rig.install(crd(Object.of("counted.example.com/v1", "Database"), strict=False))
-    limit, used = "quota.resources.capsule.clastix.io/", "used.resources.capsule.clastix.io/"
-    tenant = Tenant(rig, "counted", {"permissions": {"allowOwnerPromotion": False}})
-    a, b = tenant.join("a"), tenant.join("b")
-    for name, namespace in (("one", a), ("two", b), ("going", b), ("outside", "default")):
-        database = core("Database", name, namespace, finalizers=["example.com/hold"])
-        rig.create(database | {"apiVersion": "counted.example.com/v1"})
-    rig.delete("databases.counted.example.com", "going", b)
-    keys = ("databases.counted.example.com_v1", "absent.example.com_v1", "malformed")
-    rig.patch("tenants", "counted", {"metadata": {"annotations": {limit + key: "5" for key in keys}}})
-    rig.settle()
-    counts = {k: v for k, v in tenant.get()["metadata"]["annotations"].items() if k.startswith(used)}
-    assert counts == {used + keys[0]: "2", used + keys[1]: "0"}
-    assert tenant.get()["spec"]["permissions"] == {"allowOwnerPromotion": False}
-    assert tenant.ready[0] == "True"
-
-
-def test_a_new_class_takes_a_reconcile_that_reads_only_classes(rig):
-    chosen = {"matchLabels": {"classes": "yes"}}
-    spec = {f"{name}Classes": chosen for name in ("storage", "priority", "runtime")}
-    tenant = Tenant(rig, "classes", spec | {"deviceClasses": chosen | {"allowedRegex": "classes"}})
-    rig.settle()
-    since = rig.mark()
-    for api, kind, rest in (
-        ("storage.k8s.io/v1", "StorageClass", {"provisioner": "example.com/none"}),
-        ("scheduling.k8s.io/v1", "PriorityClass", {"value": 1}),
-        ("node.k8s.io/v1", "RuntimeClass", {"handler": "none"}),
-        ("resource.k8s.io/v1", "DeviceClass", {"spec": {}}),
-    ):
-        for name, labels in (("classes-yes", {"classes": "yes"}), ("classes-no", {})):
-            rig.create(
-                {"apiVersion": api, "kind": kind, "metadata": {"name": name, "labels": labels}, **rest}
-            )
-    rig.settle()
-    assert tenant.status["classes"] == {
-        name: ["classes-yes"] for name in ("storage", "priority", "runtime", "device")
-    }
-    kinds = {read.ref.kind for record in rig.records("classes", since=since) for read in record.reads}
-    assert all(kind == "Tenant" or kind.endswith("Class") for kind in kinds)
-
-
-def test_gateway_classes_count_once_their_crd_is_served(rig):
-    tenant = Tenant(rig, "classes-gateway", {})
-    definition = crd(models.GatewayClass, strict=False)
-    definition["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for a test"}
-    rig.install(definition)
-    rig.create(core("GatewayClass", "classes", "") | {"apiVersion": "gateway.networking.k8s.io/v1"})
-    rig.restart()
-    rig.wait(lambda: tenant.status["classes"]["gateway"] == ["classes"])
-
-
-def test_rights_allow_creating_only_its_own_kinds_of_children():
-    (role,) = [
-        each
-        for each in rbac([(controller, models.Settings())], name="a", namespace="b")
-        if each["kind"] == "ClusterRole"
-    ]
-    verbs = {}
-    for rule in role["rules"]:
-        for resource in rule["resources"]:
-            verbs.setdefault(resource, set()).update(rule["verbs"])
-    assert verbs["*"] == {"list", "delete", "patch"}
-    assert verbs["clusterroles"] == {"bind"}
-    creatable = "globalresourcequotas limitranges networkpolicies resourcequotas rolebindings rulestatuses"
-    assert sorted(resource for resource in verbs if "create" in verbs[resource]) == creatable.split()
 
 
 @pytest.mark.skipif(not samples("capsule"), reason="Capsule's samples are not beside the checkout")

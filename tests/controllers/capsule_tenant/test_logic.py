@@ -8,7 +8,8 @@ import pytest
 
 from decklog import DecklogError, Metadata, Quantity
 from decklog.kinds import StorageClass
-from decklog.workers.controllers.capsule_tenant import controller
+from decklog.manifests import rbac
+from decklog.workers.controllers.capsule_tenant import controller, models
 from decklog.workers.controllers.capsule_tenant.access import binding_hash
 from decklog.workers.controllers.capsule_tenant.allowances import (
     annotation_key,
@@ -197,3 +198,19 @@ def test_settings_have_defaults_and_refuse_values_out_of_range():
     for name, value in (("NAMESPACE_CONCURRENCY", "0"), ("CLEANUP_GRACE_SECONDS", "-1")):
         with pytest.raises(DecklogError, match=name):
             controller.load_settings({f"DECKLOG_CAPSULE_TENANT_{name}": value})
+
+
+def test_rights_allow_creating_only_its_own_kinds_of_children():
+    (role,) = [
+        each
+        for each in rbac([(controller, models.Settings())], name="a", namespace="b")
+        if each["kind"] == "ClusterRole"
+    ]
+    verbs = {}
+    for rule in role["rules"]:
+        for resource in rule["resources"]:
+            verbs.setdefault(resource, set()).update(rule["verbs"])
+    assert verbs["*"] == {"list", "delete", "patch"}
+    assert verbs["clusterroles"] == {"bind"}
+    creatable = "globalresourcequotas limitranges networkpolicies resourcequotas rolebindings rulestatuses"
+    assert sorted(resource for resource in verbs if "create" in verbs[resource]) == creatable.split()

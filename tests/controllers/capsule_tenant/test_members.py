@@ -2,6 +2,9 @@
 
 from datetime import timedelta
 
+from decklog import Object
+from decklog.manifests import crd
+from decklog.workers.controllers.capsule_tenant import models
 from tests.controllers.capsule_tenant.tenants import (
     FINALIZER,
     INVALID_SELECTOR,
@@ -236,3 +239,55 @@ def test_a_large_tenant_gathers_arrivals_into_few_reconciles(rig):
         "RuleStatus",
         "Tenant",
     ]
+
+
+def test_custom_resources_are_counted_in_members(rig):
+    rig.install(crd(Object.of("counted.example.com/v1", "Database"), strict=False))
+    limit, used = "quota.resources.capsule.clastix.io/", "used.resources.capsule.clastix.io/"
+    tenant = Tenant(rig, "counted", {"permissions": {"allowOwnerPromotion": False}})
+    a, b = tenant.join("a"), tenant.join("b")
+    for name, namespace in (("one", a), ("two", b), ("going", b), ("outside", "default")):
+        database = core("Database", name, namespace, finalizers=["example.com/hold"])
+        rig.create(database | {"apiVersion": "counted.example.com/v1"})
+    rig.delete("databases.counted.example.com", "going", b)
+    keys = ("databases.counted.example.com_v1", "absent.example.com_v1", "malformed")
+    rig.patch("tenants", "counted", {"metadata": {"annotations": {limit + key: "5" for key in keys}}})
+    rig.settle()
+    counts = {k: v for k, v in tenant.get()["metadata"]["annotations"].items() if k.startswith(used)}
+    assert counts == {used + keys[0]: "2", used + keys[1]: "0"}
+    assert tenant.get()["spec"]["permissions"] == {"allowOwnerPromotion": False}
+    assert tenant.ready[0] == "True"
+
+
+def test_a_new_class_takes_a_reconcile_that_reads_only_classes(rig):
+    chosen = {"matchLabels": {"classes": "yes"}}
+    spec = {f"{name}Classes": chosen for name in ("storage", "priority", "runtime")}
+    tenant = Tenant(rig, "classes", spec | {"deviceClasses": chosen | {"allowedRegex": "classes"}})
+    rig.settle()
+    since = rig.mark()
+    for api, kind, rest in (
+        ("storage.k8s.io/v1", "StorageClass", {"provisioner": "example.com/none"}),
+        ("scheduling.k8s.io/v1", "PriorityClass", {"value": 1}),
+        ("node.k8s.io/v1", "RuntimeClass", {"handler": "none"}),
+        ("resource.k8s.io/v1", "DeviceClass", {"spec": {}}),
+    ):
+        for name, labels in (("classes-yes", {"classes": "yes"}), ("classes-no", {})):
+            rig.create(
+                {"apiVersion": api, "kind": kind, "metadata": {"name": name, "labels": labels}, **rest}
+            )
+    rig.settle()
+    assert tenant.status["classes"] == {
+        name: ["classes-yes"] for name in ("storage", "priority", "runtime", "device")
+    }
+    kinds = {read.ref.kind for record in rig.records("classes", since=since) for read in record.reads}
+    assert all(kind == "Tenant" or kind.endswith("Class") for kind in kinds)
+
+
+def test_gateway_classes_count_once_their_crd_is_served(rig):
+    tenant = Tenant(rig, "classes-gateway", {})
+    definition = crd(models.GatewayClass, strict=False)
+    definition["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for a test"}
+    rig.install(definition)
+    rig.create(core("GatewayClass", "classes", "") | {"apiVersion": "gateway.networking.k8s.io/v1"})
+    rig.restart()
+    rig.wait(lambda: tenant.status["classes"]["gateway"] == ["classes"])
