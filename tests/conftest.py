@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from decklog.bus import Bus, NatsOptions
 from decklog.sandbox import ControlPlane, NatsServer, PostgresServer
+from decklog.store.db.database import Database
 from decklog.testing import Cluster, Rig
 from tests import scheduling
 from tests.replaying import Replays
@@ -106,6 +108,12 @@ def nats_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[NatsServer
         yield server
 
 
+@pytest.fixture
+async def bus(nats_server):
+    async with Bus.open(NatsOptions(nats_server.url), "default") as opened:
+        yield opened
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[str]:
     """An empty database. The test runs once for each engine."""
@@ -116,3 +124,9 @@ def database_url(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[str
     url = server.create_database()
     yield url
     server.drop_database(url)
+
+
+@pytest.fixture
+def database(database_url):
+    with Database.open(database_url) as opened:
+        yield opened

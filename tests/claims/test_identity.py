@@ -3,7 +3,7 @@
 import pytest
 
 from decklog import DecklogError
-from decklog.bus import Bus, NatsOptions
+from decklog.bus import NatsOptions
 from decklog.cli.run.parts import connected
 from decklog.data.identity import merged, same_cluster, system_uid
 from decklog.data.objects import Item, Kind
@@ -75,12 +75,6 @@ def connect(nats_server):
             return await bus.cluster_uid()
 
     return opened
-
-
-@pytest.fixture
-async def bus(nats_server):
-    async with Bus.open(NatsOptions(nats_server.url), "default") as opened:
-        yield opened
 
 
 async def publish_account(bus, plane, namespace):

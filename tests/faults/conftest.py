@@ -2,15 +2,8 @@ import secrets
 
 import pytest
 
-from decklog.bus import Bus, NatsOptions
 from tests.chaos.proxies import ApiProxy
 from tests.faults.watching import Scene
-
-
-@pytest.fixture
-async def bus(nats_server):
-    async with Bus.open(NatsOptions(nats_server.url), "default") as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from decklog import DecklogError, Metadata
-from decklog.bus import Bus, BusError, NatsOptions
+from decklog.bus import BusError
 from decklog.data.objects import Item
 from decklog.data.streams.events import BatchType, ChangeType, Feed
 from decklog.kinds import ConfigMap
@@ -25,12 +25,6 @@ from decklog.watcher.watcher import Watcher
 async def kube(control_plane):
     async with KubeClient(Kubeconfig(str(control_plane.kubeconfig)).load) as client:
         yield client
-
-
-@pytest.fixture
-async def bus(nats_server):
-    async with Bus.open(NatsOptions(nats_server.url), "default") as opened:
-        yield opened
 
 
 @pytest.fixture
