@@ -79,9 +79,10 @@ class Ensuring:
 
     async def run(self) -> Item:
         """The object afterwards."""
-        kind = self._target.kind
+        kind, key = self._target.kind, Key(self.ref.namespace, self.ref.name)
         try:
-            found = self._journal.get(kind, Key(self.ref.namespace, self.ref.name))
+            found = self._journal.get(kind, key)
+            self._look_first |= (kind, key) in self._journal.unmarked
         except ApiError as error:
             if error.reason != STRANGER:
                 raise

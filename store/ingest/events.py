@@ -219,7 +219,7 @@ class EventWriter:
             self._flush()
         strangers = cache(partial(listings.strangers, tx, feed))
         for rows in listings.missing(tx, feed, kind, held) if unlisted else ():
-            ended = list(crossings.endings(tx, feed, batch.feed, rows, strangers))
+            ended = list(crossings.endings(tx, feed, batch, rows, strangers))
             missing = [_last_state(row) for row, _ in ended]
             stored = self._stored_by_others(feed, batch, missing)
             for (_, type_), item, other in zip(ended, missing, stored, strict=True):
