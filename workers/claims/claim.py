@@ -123,8 +123,11 @@ class Claim:
                 return await self._holding.release(self.controller)
 
     async def _renew_on(self) -> None:
+        await self._membership.joined.wait()
+        pause = 0.0
         while True:
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await asyncio.sleep(pause)
+            pause = _PAUSE_SECONDS
             if not self._membership.valid:  # Until its peers can see this worker, they may free the claim.
                 continue
             self._alert.clear()
@@ -133,7 +136,9 @@ class Claim:
                     await self._holding.survey()
                     await self._wait_alerted(self._timing.renew_seconds)
                     continue
-                await self._renew()
+                if await self._renew():
+                    pause = self._timing.settle_seconds
+                    continue
             except Conflict:
                 await asyncio.sleep(random.uniform(1, 4) * _PAUSE_SECONDS)
             except Taken as taken:
@@ -149,7 +154,8 @@ class Claim:
             else:
                 await self._wait_due()
 
-    async def _renew(self) -> None:
+    async def _renew(self) -> bool:
+        """Whether a Lease was newly taken. That counts only once a later renewal has met no objection."""
         beats = {
             beat.member: beat.number for beat in self._membership.alive() if self.controller in beat.shares
         }
@@ -163,12 +169,12 @@ class Claim:
         self.taken.set()
         if gained:
             self._tenure.void(WHOLE)
-            await asyncio.sleep(self._timing.settle_seconds)
-            return
+            return True
         self._confirm([WHOLE], began)
         self._tenure.prune()
         if beats:
             await self._roll.publish(self.controller, Renewal(self._scope, [*held, WHOLE], beats))
+        return False
 
     async def _prolong(self, bus: Bus, kube: KubeClient) -> list[str]:
         """This runs in the stand-in's thread."""
