@@ -154,9 +154,30 @@ def cpu_seconds(pid: int) -> float:
 
 
 def peak_memory_mb(pid: int) -> float:
-    """Add up the most that this process and each of its descendants has had resident."""
-    statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in _tree(pid))
-    return sum(int(kib) for kib in re.findall(r"VmHWM:\s*(\d+)", statuses)) * 1024 / 1e6
+    """Add up the most that this process and each of its descendants has had resident, less what they share.
+
+    A page that several of them share now counts once. One that is shared with any other process counts in
+    full, so a single process has exactly the kernel's figure for its peak.
+    """
+    total = 0
+    of_files: dict[tuple[str, ...], list[int]] = {}
+    for process in _tree(pid):
+        folder = Path(f"/proc/{process.pid}")
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            rollup, peak = _kib((folder / "smaps_rollup").read_text()), _kib((folder / "status").read_text())
+            if "VmHWM" not in peak:
+                continue
+            # Only a fork shares anonymous pages, and Pss divides each among those that have it.
+            total += peak["VmHWM"] - (rollup["Anonymous"] - rollup["Pss_Anon"])
+            for mapping in re.split(r"^(?=[0-9a-f]+-)", (folder / "smaps").read_text(), flags=re.M)[1:]:
+                (offset, device, inode), sizes = mapping.split(maxsplit=5)[2:5], _kib(mapping)
+                if inode != "0":
+                    of_files.setdefault((device, inode, offset), []).append(sizes["Rss"] - sizes["Anonymous"])
+    return (total - sum(sum(sizes) - max(sizes) for sizes in of_files.values())) * 1024 / 1e6
+
+
+def _kib(text: str) -> dict[str, int]:
+    return {name: int(size) for name, size in re.findall(r"^(\w+):\s*(\d+) kB", text, re.M)}
 
 
 def disk_mb(directory: Path) -> float:
