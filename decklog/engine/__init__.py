@@ -7,5 +7,8 @@
 | `decoded` | The objects of long lists, kept for the next read |
 | `simulation` | Made-up answers to writes that are not sent |
 | `versions` | Which version of an object a write must find on the server |
+| `absences` | The check that an object which a selector hides was not taken for absent |
+| `emitting` | The Event of a `ctx.emit` |
+| `literals` | Which of the values that a reconciler puts in a Secret are masked |
 | `ensuring`, `desired_secret` | The requests of one `ensure`, as `decklog.apply` decides them |
 """

@@ -2,4 +2,6 @@
 
 Start with `wording`, which has the text for people. `reads` describes a recorded read, and `plain` makes
 JSON-ready data of any query's result.
+
+`causes`, `changes`, `quantities` and `reviews` each word one subject.
 """

@@ -1,1 +1,6 @@
-"""The back ends that serve a worker's reconciles, live or in shadow mode."""
+"""The back ends that serve a worker's reconciles, live or in shadow mode.
+
+Start with `live`. For a write it makes the HTTP request with `requests`, and stores the intent through
+`history`, which also sends the records, with the content that `contents` chooses. `settlements` keeps what
+`ensure` has learnt, and `remotes` the clients for other clusters. `shadow` wraps the live back end.
+"""

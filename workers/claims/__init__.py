@@ -13,6 +13,10 @@ meeting place because a user with rights in one namespace can see nothing outsid
 
 No two machines' clocks are compared. A holder writes for `valid_seconds` from before its last look at
 the Leases, and a rival takes one only after it has itself seen it unchanged for the longer `expiry_seconds`.
+
+Start with `claim`, which is one controller's; `group` has all of a worker's. `holding` reads and writes the
+Leases, `rivals` watches other installations', `tenure` says where a write is allowed now, and `stand_in`
+renews while the event loop is held up.
 """
 
 from decklog.workers.claims.claim import Claim
