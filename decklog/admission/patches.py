@@ -6,24 +6,32 @@ those two is changed in the object.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import compress, filterfalse
+from operator import is_not
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from decklog.errors import DecklogError
 from decklog.models.annotations import OTHER_FIELDS
 from decklog.models.resource import Resource, to_data
 
+Operation = dict[str, Any]
+
 _ABSENT = msgspec.UNSET
+_NEW = object()
+_MAPPINGS = (msgspec.Struct, dict)
 
 
 def carried_over(data: Any, old: Any, new: Any) -> Any:
     """`data`, which a model reads as `old`, changed so that it reads as `new`. The rest is shared."""
     if old is new or old == new:
         return data
-    if isinstance(data, dict) and _is_mapping(old) and _is_mapping(new):
-        return _mapping(data, _entries(old), _entries(new))
+    if isinstance(data, dict) and isinstance(old, _MAPPINGS) and isinstance(new, _MAPPINGS):
+        return _mapping(data, old, new)
     if isinstance(data, list) and isinstance(old, list | tuple) and isinstance(new, list | tuple):
         places = _origins(data, old, new)
         return [
@@ -33,23 +41,23 @@ def carried_over(data: Any, old: Any, new: Any) -> Any:
     return to_data(new)
 
 
-def json_patch(before: Any, after: Any, path: str = "") -> Iterator[dict[str, Any]]:
+def json_patch(before: Any, after: Any, path: str = "") -> list[Operation]:
     """The operations of RFC 6902 that lead from one to the other."""
     if before is after:
-        return
+        return []
     if isinstance(before, dict) and isinstance(after, dict):
-        for key in before:
-            if key not in after:
-                yield {"op": "remove", "path": _below(path, key)}
+        operations: list[Operation] = []
+        for key in filterfalse(after.__contains__, before):
+            operations.append({"op": "remove", "path": _below(path, key)})
         for key, value in after.items():
-            if key not in before:
-                yield {"op": "add", "path": _below(path, key), "value": value}
-            elif value is not before[key]:
-                yield from json_patch(before[key], value, _below(path, key))
-    elif isinstance(before, list) and isinstance(after, list):
-        yield from _list_patch(before, after, path)
-    elif before != after:
-        yield {"op": "replace", "path": path, "value": after}
+            if (was := before.get(key, _NEW)) is _NEW:
+                operations.append({"op": "add", "path": _below(path, key), "value": value})
+            elif value is not was:
+                operations += json_patch(was, value, _below(path, key))
+        return operations
+    if isinstance(before, list) and isinstance(after, list):
+        return list(_list_patch(before, after, path))
+    return [] if before == after else [{"op": "replace", "path": path, "value": after}]
 
 
 def with_patch(body: bytes, patch: bytes) -> bytes:
@@ -76,7 +84,7 @@ def _below(path: str, key: object) -> str:
     return f"{path}/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
-def _list_patch(before: list[Any], after: list[Any], path: str) -> Iterator[dict[str, Any]]:
+def _list_patch(before: list[Any], after: list[Any], path: str) -> Iterator[Operation]:
     """Entries that stay at the end are left out, so that history blames a webhook only for what it added."""
     kept = 0
     while kept < min(len(before), len(after)) and before[-1 - kept] is after[-1 - kept]:
@@ -90,15 +98,11 @@ def _list_patch(before: list[Any], after: list[Any], path: str) -> Iterator[dict
         yield {"op": "add", "path": f"{path}/{place}", "value": after[place]}
 
 
-def _is_mapping(value: Any) -> bool:
-    return isinstance(value, msgspec.Struct | dict)
-
-
 def _entries(value: Any) -> Mapping[str, Any]:
     """By their JSON names."""
     if isinstance(value, dict):
         return {key if type(key) is str else str(to_data(key)): entry for key, entry in value.items()}
-    entries = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
+    entries = dict(zip(value.__struct_encode_fields__, astuple(value), strict=True))
     others = entries.pop(OTHER_FIELDS, None)
     if isinstance(value, Resource):  # Only one that was read may say these.
         entries.pop("apiVersion", None)
@@ -106,10 +110,27 @@ def _entries(value: Any) -> Mapping[str, Any]:
     return {**others, **entries} if others else entries
 
 
-def _mapping(data: dict[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    result = {key: value for key, value in data.items() if key in new or key not in old}
-    for key, value in new.items():
-        if value is (was := old.get(key, _ABSENT)) or value == was:
+def _pairs(old: Any, new: Any) -> Iterable[tuple[str, Any, Any]]:
+    """The JSON name, the old value and the new one of each entry that may have changed."""
+    if type(old) is type(new) and (names := _fixed_names(type(old))):
+        was, now = astuple(old), astuple(new)
+        return compress(zip(names, was, now, strict=True), map(is_not, was, now))
+    before, after = _entries(old), _entries(new)
+    return [(key, before.get(key, _ABSENT), after.get(key, _ABSENT)) for key in {**before, **after}]
+
+
+@cache
+def _fixed_names(model: type) -> tuple[str, ...]:
+    """The JSON names of a model whose entries are just its fields, which is quick to compare. Else none."""
+    names: tuple[str, ...] = getattr(model, "__struct_encode_fields__", ())
+    special = {OTHER_FIELDS, "apiVersion", "kind"} if issubclass(model, Resource) else {OTHER_FIELDS}
+    return names if special.isdisjoint(names) else ()
+
+
+def _mapping(data: dict[str, Any], old: Any, new: Any) -> dict[str, Any]:
+    result = data.copy()
+    for key, was, value in _pairs(old, new):
+        if value is was or value == was:
             continue
         if value is None or value is _ABSENT:
             result.pop(key, None)
@@ -176,14 +197,14 @@ def _spelling(entry: Any) -> bytes:
 
 
 def _is_renamed(old: Any, new: Any) -> bool:
-    if not _is_mapping(new):
+    if not isinstance(new, _MAPPINGS):
         return False
     before, after = ({**to_data(entry), "name": ""} for entry in (old, new))
     return len(before) > 1 and before == after
 
 
 def _has_unknown(data: Any, value: Any) -> bool:
-    if isinstance(data, dict) and _is_mapping(value):
+    if isinstance(data, dict) and isinstance(value, _MAPPINGS):
         known = _entries(value)
         return any(key not in known or _has_unknown(entry, known[key]) for key, entry in data.items())
     return isinstance(data, list) and isinstance(value, list | tuple) and any(map(_has_unknown, data, value))

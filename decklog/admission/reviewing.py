@@ -73,6 +73,7 @@ class ReviewRun:
         self._controller = controller
         self._started = started
         self._deadline: asyncio.Timeout | None = None
+        self._interrupted = False
 
     @property
     def allowed(self) -> bool:
@@ -98,24 +99,25 @@ class ReviewRun:
 
     def interrupt(self, reason: str) -> None:
         """Cancel the handler, as its timeout would."""
+        self._interrupted = True
         if self._deadline is not None and not self._deadline.expired():
             self._deadline.reschedule(0)
 
     async def run(self, seconds: float | None) -> None:
         """Whatever the handler raises becomes the outcome."""
         began, subject = time.monotonic(), None
-
-        def set_timer() -> None:
-            """Most handlers never wait, and a timer would cost as much as they do."""
-            if seconds is not None and self._deadline is not None and self._deadline.when() is None:
-                left = began + seconds - time.monotonic()
-                self._deadline.reschedule(asyncio.get_running_loop().time() + left)
-
         try:
-            async with asyncio.timeout(None) as self._deadline:
-                subject = self.context._subject
-                handling = self.webhook.function(subject, self.context)
-                self._take(subject, await _before_each_wait(handling, set_timer))
+            subject = self.context._decode_subject()
+            handling = self.webhook.function(subject, self.context)
+            try:
+                awaited = handling.send(None)
+            except StopIteration as end:  # Most handlers never wait, and a timer costs as much as they do.
+                result = end.value
+            else:
+                left = None if seconds is None else began + seconds - time.monotonic()
+                async with asyncio.timeout(0 if self._interrupted else left) as self._deadline:
+                    result = await _resumed(handling, awaited)
+            self._take(subject, result)
         except BaseException as error:
             task = asyncio.current_task()
             cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
@@ -138,8 +140,9 @@ class ReviewRun:
         """`details` are the record's fields that only the caller knows, such as `worker`."""
         controller, webhook, request, journal = self._controller, self.webhook, self.request, self.journal
         primary, settings = self.context.kind.ref(*request.key), self.context.settings
-        given = ((OBJECT, request.object), (OLD_OBJECT, request.old))
-        reads = [Read(Op.FETCH, primary, query, journal.keep(body)) for query, body in given if body]
+        reads = [Read(Op.FETCH, primary, OBJECT, journal.keep(request.object))] if request.object else []
+        if request.old:
+            reads.append(Read(Op.FETCH, primary, OLD_OBJECT, journal.keep(request.old)))
         return Record(
             id=self.context.id,
             controller=controller.name,
@@ -148,7 +151,7 @@ class ReviewRun:
             duration=self.duration,
             outcome=self.outcome,
             reads=reads + journal.reads,
-            error=self._failure(),
+            error=None if self.error is None else self._failure(self.error),
             settings="" if isinstance(settings, NoSettings) else journal.keep(encode_settings(settings)),
             source=controller.loaded_as,
             version=controller.version,
@@ -197,7 +200,7 @@ class ReviewRun:
             recorded = masked_secret(
                 changed, shown, lambda text: text if text.startswith(HANDLE_PREFIX) else MASK
             )
-        if operations := list(json_patch(data, recorded)):
+        if operations := json_patch(data, recorded):
             patch = _encode(operations)
             if _HANDLE in patch and not (webhook.kind.is_secret or _HANDLE in request.object):
                 raise DecklogError(
@@ -217,30 +220,28 @@ class ReviewRun:
         else:  # The message may quote what the handler read, which the sender may have no right to see.
             self.refusal = f"it failed with {type(error).__name__}: see `decklog show {self.context.id}`"
 
-    def _failure(self) -> Failure | None:
+    def _failure(self, error: BaseException) -> Failure:
         if self.outcome is Outcome.DENIED:
             return Failure(Denied.__name__, self.refusal, DENIAL_CODE)
-        return None if self.error is None else failure_of(self.error, self.journal.backend.mask)
+        return failure_of(error, self.journal.backend.mask)
 
     def _public(self, text: str) -> str:
         return valid_text(self.journal.backend.mask(text))
 
 
 @types.coroutine
-def _before_each_wait(work: Coroutine[Any, Any, Any], call: Callable[[], None]) -> Generator[Any, Any, Any]:
-    """Await the work, and make the call whenever it is about to wait."""
-    step: Callable[[Any], Any] = work.send
-    value: Any = None
+def _resumed(work: Coroutine[Any, Any, Any], awaited: Any) -> Generator[Any, Any, Any]:
+    """Await the rest of a coroutine that has been run up to its first wait."""
+    step: Callable[[Any], Any]
     while True:
-        try:
-            awaited = step(value)
-        except StopIteration as end:
-            return end.value
-        call()
         try:
             step, value = work.send, (yield awaited)
         except BaseException as error:
             step, value = work.throw, error
+        try:
+            awaited = step(value)
+        except StopIteration as end:
+            return end.value
 
 
 @lru_cache(1024)

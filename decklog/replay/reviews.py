@@ -88,7 +88,7 @@ async def replay_review(
         differences.append(_no_longer_called(record))
     if admission.allowed and _stands_for_its_request(controller, admission, request):
         if same is not None and same.run.changed is not None:
-            request = request._replace(object=msgspec.json.encode(same.run.changed))
+            request = msgspec.structs.replace(request, object=msgspec.json.encode(same.run.changed))
         for webhook in controller.webhooks.values():
             is_new = webhook.role is Role.VALIDATE and webhook.name not in admission.validators
             if is_new and (added := await rerun(webhook, request)) and not added.run.allowed:

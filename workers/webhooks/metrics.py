@@ -1,6 +1,6 @@
 """The Prometheus metrics of webhooks."""
 
-from functools import cache
+from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -12,11 +12,12 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 class WebhookMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         names = ("controller", "webhook")
-        reviews = Counter("decklog_reviews", "Admission reviews", [*names, "outcome"], registry=registry)
-        seconds = Histogram(
+        self._reviews = Counter(
+            "decklog_reviews", "Admission reviews", [*names, "outcome"], registry=registry
+        )
+        self._seconds = Histogram(
             "decklog_review_seconds", "Time in a handler", names, buckets=_BUCKETS, registry=registry
         )
-        self._reviews, self._seconds = cache(reviews.labels), cache(seconds.labels)
         self.conversions = Counter(
             "decklog_conversions", "Objects given to conversions", ["crd", "outcome"], registry=registry
         )
@@ -32,6 +33,8 @@ class WebhookMetrics:
             registry=registry,
         )
 
-    def count(self, controller: str, webhook: str, outcome: Outcome, seconds: float) -> None:
-        self._reviews(controller, webhook, outcome.value).inc()
-        self._seconds(controller, webhook).observe(seconds)
+    def count(self, controller: str, webhook: str, outcome: Outcome, durations: Sequence[float]) -> None:
+        self._reviews.labels(controller, webhook, outcome.value).inc(len(durations))
+        histogram = self._seconds.labels(controller, webhook)
+        for seconds in durations:
+            histogram.observe(seconds)

@@ -8,7 +8,8 @@ stopped, the answer is fetched, and it runs again.
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NoReturn, TypeVar
 
 from cachetools import TTLCache
@@ -26,7 +27,7 @@ from decklog.engine.backend import Call, Target
 from decklog.errors import NOT_SERVED, ApiError, EffectError, Interrupted, NotFound
 from decklog.kube.client import KubeClient, path_of
 from decklog.kube.served import explain_refusal, served_kind
-from decklog.workers.cache.view import Cache
+from decklog.workers.cache.view import Cache, Reader
 from decklog.workers.ledgers.ledgers import Reserver
 from decklog.workers.loading import Hosted
 from decklog.workers.secrets.effects import run_effect
@@ -48,6 +49,12 @@ class WorkerView:
     cache: Cache
     is_current: Callable[[Kind], bool]
     position: Callable[[], Position | None]
+    _readers: dict[tuple[Kind, Filter], Reader] = field(default_factory=dict)
+
+    def reader(self, kind: Kind, filter: Filter) -> Reader:
+        if (reader := self._readers.get((kind, filter))) is None:
+            reader = self._readers[kind, filter] = self.cache.reader({kind: filter})
+        return reader
 
 
 class Reads:
@@ -107,14 +114,17 @@ class ReviewBackend:
     """Serves every run of one review."""
 
     def __init__(self, reads: Reads, hosted: Hosted) -> None:
-        self.vault = Vault(hosted.secret_settings, hosted.controller.secret_annotations.declared)
         self.wanted: dict[_Scope, None] = {}
         """What the last run was stopped for."""
         self.fetched: dict[_Scope, Table | ApiError] = {}
         self.reserver: Reserver | None = None
         self._reads = reads
-        self._optional = hosted.controller.cached
+        self._hosted = hosted
         self._filters = hosted.controller.filters
+
+    @cached_property
+    def vault(self) -> Vault:
+        return Vault(self._hosted.secret_settings, self._hosted.controller.secret_annotations.declared)
 
     async def fetch_wanted(self) -> None:
         wanted, self.wanted = self.wanted, {}
@@ -122,7 +132,7 @@ class ReviewBackend:
             try:
                 self.fetched[scope] = await self._reads.table(*scope, self._filters[scope[0]])
             except ApiError as error:
-                absent = error.reason == NOT_SERVED and self._optional[scope[0]]
+                absent = error.reason == NOT_SERVED and self._hosted.controller.cached[scope[0]]
                 self.fetched[scope] = Table() if absent else error
 
     def get(self, kind: Kind, key: Key) -> Item | None:
@@ -158,7 +168,7 @@ class ReviewBackend:
         if namespace and watched and namespace not in watched:
             return read(_Fetched(Table(), watched=False))
         if scope not in self.fetched and view is not None:
-            cache = view.cache.reader({kind: self._filters[kind]})
+            cache = view.reader(kind, self._filters[kind])
 
             def is_usable() -> bool:
                 return view.is_current(kind) and (not namespace or cache.is_watched(kind, namespace))

@@ -5,9 +5,10 @@ import binascii
 import logging
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import cast
 
 import msgspec
 
@@ -45,17 +46,13 @@ Recorded = Callable[[Record, Journal | None], None]
 """Takes a record, and the journal that has what it read from the cache."""
 
 
-class _Finished(NamedTuple):
+class _Finished(msgspec.Struct):
     hosted: Hosted
     run: ReviewRun
     backend: ReviewBackend
     began: Position | None
     position: Position | None
     at: float
-
-    def is_waiting(self, now: float) -> bool:
-        reserver = self.backend.reserver
-        return reserver is not None and reserver.is_waiting and now - self.at < _ENDING_SECONDS
 
 
 class Reviews:
@@ -154,12 +151,13 @@ class Reviews:
         backend: ReviewBackend,
     ) -> bytes:
         deadline = time.monotonic() + webhook.timeout_seconds - _ANSWER_SECONDS
-        name, started = self._ids.randbytes(10).hex(), self._now()
+        name, started = f"{self._ids.getrandbits(80):020x}", self._now()
         if webhook.reserves and self._ledgers is not None:
             binding = not (request.dry_run or self._shadow)
             backend.reserver = Reserver(self._ledgers, hosted.controller.name, name, binding=binding)
         reading = cast(Backend, backend)  # An AdmissionContext has no call that needs the rest of one.
-        began = self._position()
+        view = self._reads.view
+        began = view.position() if view else None
         while True:
             run = ReviewRun(
                 hosted.controller, webhook, hosted.settings, reading, request, id=name, started=started
@@ -175,15 +173,13 @@ class Reviews:
             patch = _secret_patch(run, bytes(asked.object), backend)
         if run.events and not (request.dry_run or self._shadow):
             self._events.send(hosted.controller.name, run)
-        self._record_soon([_Finished(hosted, run, backend, began, self._position(), time.monotonic())])
+        position = view.position() if view else None
+        self._record_soon(_Finished(hosted, run, backend, began, position, time.monotonic()))
         if run.allowed:
             return protocol.allowing(asked.uid, patch=patch, warnings=run.warnings)
         self._give_back(run, backend.reserver)
         denied = run.outcome is Outcome.DENIED
         return protocol.refusing(asked.uid, run.refusal, denied=denied, warnings=run.warnings)
-
-    def _position(self) -> Position | None:
-        return view.position() if (view := self._reads.view) else None
 
     def _give_back(self, run: ReviewRun, reserver: Reserver | None) -> None:
         """The request is refused, so it needs nothing that was reserved for it, by whichever webhook."""
@@ -193,22 +189,30 @@ class Reviews:
             with suppress(msgspec.DecodeError):  # That may be why it was refused.
                 self._ledgers.sightings.refused(Item.of(run.request.object).uid)
 
-    def _record_soon(self, finished: Sequence[_Finished]) -> None:
-        if finished and not self._finished:
+    def _record_soon(self, finished: _Finished) -> None:
+        if not self._finished:
             asyncio.get_running_loop().call_later(_RECORD_AFTER_SECONDS, self._record_ready)
-        self._finished += finished
+        self._finished.append(finished)
 
     def _record_ready(self) -> None:
-        finished, self._finished, now = self._finished, [], time.monotonic()
-        self._record_soon([each for each in finished if each.is_waiting(now)])
-        self._record([each for each in finished if not each.is_waiting(now)])
+        finished, self._finished, now, ready = self._finished, [], time.monotonic(), []
+        for each in finished:
+            reserver = each.backend.reserver
+            if reserver is not None and reserver.is_waiting and now - each.at < _ENDING_SECONDS:
+                self._record_soon(each)
+            else:
+                ready.append(each)
+        self._record(ready)
 
     def _record(self, finished: Sequence[_Finished]) -> None:
         view = self._reads.view
-        for hosted, run, backend, began, position, _ in finished:
-            controller = hosted.controller
-            if backend.fetched or view is None or not all(map(view.is_current, controller.cached)):
-                position = None  # Replay must not take the cache of that position for what was true.
+        controllers = {each.hosted.controller for each in finished}
+        current = {each for each in controllers if view and all(map(view.is_current, each.cached))}
+        durations: dict[tuple[str, str, Outcome], list[float]] = defaultdict(list)
+        for each in finished:
+            controller, run, backend, began = each.hosted.controller, each.run, each.backend, each.began
+            # Replay must not take the cache of a position for what was true, unless the review read that.
+            position = each.position if controller in current and not backend.fetched else None
             record = run.record(
                 reservations=tuple(backend.reserver.made.values()) if backend.reserver else (),
                 worker=view.worker if view else "",
@@ -217,12 +221,14 @@ class Reviews:
                 began=began.sequence if began and position else 0,
             )
             self._recorded(record, run.journal)
-            self._metrics.count(controller.name, run.webhook.name, run.outcome, run.duration)
+            durations[controller.name, run.webhook.name, run.outcome].append(run.duration)
             if record.error and run.outcome is not Outcome.DENIED:
                 about = {"controller": controller.name, "key": str(run.request.key), "id": record.id}
                 log.warning(
                     "%s: %s: %s", run.webhook.name, record.error.type, record.error.message, extra=about
                 )
+        for labels, seconds in durations.items():
+            self._metrics.count(*labels, seconds)
 
 
 def _secret_patch(run: ReviewRun, secret: bytes, backend: ReviewBackend) -> bytes:
@@ -234,4 +240,4 @@ def _secret_patch(run: ReviewRun, secret: bytes, backend: ReviewBackend) -> byte
     except DecklogError as error:
         run.fail(error)
         return b""
-    return msgspec.json.encode(list(json_patch(before, msgspec.json.decode(unsealed))))
+    return msgspec.json.encode(json_patch(before, msgspec.json.decode(unsealed)))

@@ -7,9 +7,9 @@ import socket
 import ssl
 import time
 import traceback
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from decklog.workers.webhooks import wire
 from decklog.workers.webhooks.certificates import Certificate
 from decklog.workers.webhooks.protocol import Malformed
 from decklog.workers.webhooks.tokens import Tokens
-from decklog.workers.webhooks.wire import Head, Refusal
+from decklog.workers.webhooks.wire import Connection, Head, Refusal
 
 log = logging.getLogger("decklog.webhooks")
 
@@ -34,16 +34,11 @@ _GOODBYE_SECONDS = 1  # For a caller to read a refusal, and to answer the closin
 # The API server drops an idle connection after 90 s. If we did first, a request could cross our closing.
 _IDLE_SECONDS = 150
 _SWEEP_SECONDS = 5
+# A burst begins when this many requests for one webhook wait together, and lasts while that keeps happening.
+_BURST_REQUESTS = 4
+_BURST_SECONDS = 0.1
+_REST_SECONDS = 0.002
 _ROLES = {role.value: role for role in Role}
-
-
-@dataclass(eq=False, slots=True)
-class _Connection:
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    deadline: float
-    """When the caller has kept us waiting for too long. One sweep costs less than a timer for each."""
-    idle: bool = True
 
 
 class Server:
@@ -66,7 +61,10 @@ class Server:
         self._refused = refused
         self._draining = False
         self._listening: asyncio.Server | None = None
-        self._connections: dict[_Connection, asyncio.Task[Any]] = {}
+        self._connections: set[Connection] = set()
+        self._busy: set[Connection] = set()  # Those with a request that has no answer yet.
+        self._round: deque[str] = deque(maxlen=32)  # The webhooks that have answered since none was busy.
+        self._burst_until = 0.0
 
     async def present(self, certificate: Certificate) -> None:
         """Serve new connections with this certificate. The first call starts listening."""
@@ -82,10 +80,9 @@ class Server:
         self.certificate, self._context = certificate, context
         if self._listening is None:
             context.sni_callback = self._choose_context
-            self._listening = await asyncio.start_server(
-                self._converse,
+            self._listening = await asyncio.get_running_loop().create_server(
+                lambda: Connection(self._converse, self._busy),
                 sock=self._listener,
-                limit=wire.HEAD_BYTES,
                 backlog=1024,
                 ssl=context,
                 ssl_handshake_timeout=_BODY_SECONDS,
@@ -107,10 +104,10 @@ class Server:
         disconnected = asyncio.create_task(self._listening.wait_closed())
         await asyncio.sleep(0)
         self._listening.close()
-        for connection in [each for each in self._connections if each.idle]:
-            connection.writer.close()
+        for connection in self._connections - self._busy:
+            connection.transport.close()
         if self._connections:
-            await asyncio.wait(self._connections.values(), timeout=grace_seconds)
+            await asyncio.wait([each.task for each in self._connections], timeout=grace_seconds)
         await asyncio.wait([disconnected], timeout=2 * _GOODBYE_SECONDS)
 
     def _choose_context(self, connection: Any, *_: object) -> None:
@@ -118,38 +115,33 @@ class Server:
 
     def _sweep(self) -> None:
         for connection in [each for each in self._connections if each.deadline < time.monotonic()]:
-            connection.writer.transport.abort()
+            connection.transport.abort()
         self._sweeping = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection, task = (
-            _Connection(reader, writer, time.monotonic() + _BODY_SECONDS),
-            asyncio.current_task(),
-        )
-        assert task is not None
-        self._connections[connection] = task
+    async def _converse(self, connection: Connection) -> None:
+        connection.deadline = time.monotonic() + _BODY_SECONDS
+        self._connections.add(connection)
         try:
-            with suppress(OSError, asyncio.IncompleteReadError):  # The caller has gone.
+            with suppress(OSError):  # The caller has gone.
                 try:
                     while await self._exchange(connection):
-                        connection.idle, connection.deadline = True, time.monotonic() + _IDLE_SECONDS
+                        pass
                 except Refusal as refusal:
                     await self._refuse(connection, refusal)
         finally:
-            del self._connections[connection]
-            writer.close()
+            self._connections.discard(connection)
+            self._busy.discard(connection)
+            connection.transport.close()
 
-    async def _exchange(self, connection: _Connection) -> bool:
+    async def _exchange(self, connection: Connection) -> bool:
         """Answer one request. Returns whether another may follow."""
-        head = await wire.read_head(connection.reader)
-        connection.idle, connection.deadline = False, time.monotonic() + _BODY_SECONDS
-        if (head.method, head.path) == (b"GET", "/readyz"):
-            connection.writer.write(
-                wire.text_response(*((503, "stopping") if self._draining else (200, "ok")))
-            )
+        head = await connection.read_head()
+        connection.deadline = time.monotonic() + _BODY_SECONDS
+        if head.path == "/readyz" and head.method == b"GET":
+            connection.write(wire.text_response(*((503, "stopping") if self._draining else (200, "ok"))))
             return False
         role, name, length = self._admit(connection, head)
-        body = await connection.reader.readexactly(length)
+        body = await connection.read(length)
         connection.deadline = math.inf  # A handler has its own.
         try:
             answer = await self._answerers[role](name, body)
@@ -160,20 +152,39 @@ class Server:
             log.error("a request got no answer: %s\n%s", type(error).__name__, place)
             raise Refusal(500, "the worker failed; its log has the cause") from None
         last = head.is_last or self._draining
-        if connection.writer.is_closing():
-            return False
-        connection.writer.write(wire.json_response(answer, last=last))
-        if connection.writer.transport.get_write_buffer_size() or len(answer) > wire.HEAD_BYTES:
-            connection.deadline = time.monotonic() + _IDLE_SECONDS
-            await connection.writer.drain()
+        connection.write(wire.json_response(answer, last=last))
+        connection.deadline = time.monotonic() + _IDLE_SECONDS
+        if connection.is_congested:
+            await connection.drain()
+        self._busy.discard(connection)
+        self._gather(name)
         return not last
 
-    def _admit(self, connection: _Connection, head: Head) -> tuple[Role, str, int]:
+    def _gather(self, name: str) -> None:
+        """In a burst, rest between rounds of answers, so that each round has several requests.
+
+        A thread that wakes for each request finds the processor's caches cold, which costs more than the
+        review does. The requests that count as a burst are for one webhook, so they have different senders.
+        """
+        self._round.append(name)
+        if self._busy:
+            return
+        if self._round.count(name) >= _BURST_REQUESTS:
+            self._burst_until = time.monotonic() + _BURST_SECONDS
+        self._round.clear()
+        if time.monotonic() < self._burst_until:
+            asyncio.get_running_loop().call_soon(self._rest)  # The answers have left by then.
+
+    def _rest(self) -> None:
+        if not self._busy:
+            time.sleep(_REST_SECONDS)  # Unlike a timer, this keeps requests from waking the thread.
+
+    def _admit(self, connection: Connection, head: Head) -> tuple[Role, str, int]:
         if head.method != b"POST":
             raise Refusal(404, "this port takes reviews from the API server, and GET /readyz")
         _, kind, name, token, *_ = (*head.path.split("/"), "", "", "")
         role = _ROLES.get(kind)
-        certified = self._client_ca is None or connection.writer.get_extra_info("peercert")
+        certified = self._client_ca is None or connection.transport.get_extra_info("peercert")
         if role is None or not (certified and self._tokens.admits(role, token)):
             raise Refusal(403, "only the API server may call this webhook")
         if head.length is None:
@@ -182,11 +193,10 @@ class Server:
             raise Refusal(413, f"the body is larger than {limit >> 20} MiB, which is the limit")
         return role, name, head.length
 
-    async def _refuse(self, connection: _Connection, refusal: Refusal) -> None:
+    async def _refuse(self, connection: Connection, refusal: Refusal) -> None:
         self._refused(refusal.status)
-        if not connection.writer.is_closing():
-            connection.writer.write(wire.text_response(refusal.status, refusal.message))
+        connection.write(wire.text_response(refusal.status, refusal.message))
         # A caller that is still sending would get a reset in place of the answer.
         async with asyncio.timeout(_GOODBYE_SECONDS):
-            while await connection.reader.read(wire.HEAD_BYTES):
-                pass
+            while True:
+                await connection.read(wire.HEAD_BYTES)

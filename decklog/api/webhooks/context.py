@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, overload
+from typing import Any, Generic, overload
 
 import msgspec
 
@@ -43,7 +43,7 @@ class AnyResource(Resource):
     __kind__ = Kind("*", "*", "*", "*")
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct, frozen=True):
     """What the API server asks about, with handles for Secret values. Absent objects are empty."""
 
     key: Key
@@ -112,6 +112,8 @@ class AdmissionContext(Generic[S]):
         self._model = model
         self._request = request
         self._started = started
+        self._subject: Resource | None = None
+        self._reading: Context[S] | None = None
 
     @cached_property
     def old(self) -> Any:
@@ -228,24 +230,25 @@ class AdmissionContext(Generic[S]):
         data.pop(SEALED_ANNOTATIONS, None)
         return data
 
-    @cached_property
-    def _subject(self) -> Resource:
-        return self._decode(self._request.subject)
+    def _decode_subject(self) -> Resource:
+        self._subject = self._decode(self._request.object or self._request.old)
+        return self._subject
 
     def _decode(self, body: bytes) -> Resource:
         return self._journal.secret_annotations.decode(self._model, self._request.item(body), whole=True)
 
-    @cached_property
+    @property
     def _reader(self) -> Context[S]:
-        annotations = self._journal.secret_annotations  # A replay has set its own.
-        reader = Context(
-            self._journal,
-            self._controller,
-            self.settings,
-            id=self.id,
-            key=self._request.key,
-            triggers=(),
-            started=self._started,
-        )
-        self._journal.secret_annotations = annotations
-        return reader
+        if self._reading is None:  # Many handlers read nothing.
+            annotations = self._journal.secret_annotations  # A replay has set its own.
+            self._reading = Context(
+                self._journal,
+                self._controller,
+                self.settings,
+                id=self.id,
+                key=self._request.key,
+                triggers=(),
+                started=self._started,
+            )
+            self._journal.secret_annotations = annotations
+        return self._reading

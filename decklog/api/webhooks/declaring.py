@@ -53,7 +53,7 @@ class Webhook:
     spare: str = ""
     reserves: bool = False
 
-    @property
+    @cached_property
     def is_for_every_kind(self) -> bool:
         return issubclass(self.model, AnyResource)
 
