@@ -20,7 +20,7 @@ from decklog.loop.clock import LoopTimeout
 _REQUEST_SECONDS = 5  # A request that hangs must leave time for another before a claim runs out.
 _WATCH_SECONDS = 300
 _REQUESTS_AT_A_TIME = 16
-_RUN_BY, _RESERVED, _ASKED_BY, _OVERRULED_BY = _NOTES = (
+_RUN_BY, _PLACEHOLDER, _ASKED_BY, _OVERRULED_BY = _NOTES = (
     "decklog/run-by",
     "decklog/reserved",
     "decklog/asked-by",
@@ -38,7 +38,7 @@ class Lease(msgspec.Struct, frozen=True):
     acquired: str = ""
     renewed: str = ""
     seconds: int = 0
-    reserved: bool = False
+    is_placeholder: bool = False
     """Whether a cluster-wide holder keeps the namespace with it. It renews such a Lease only when asked."""
     asked_by: str = ""
     """Who wants to know whether the holder of a placeholder still runs."""
@@ -108,7 +108,7 @@ def _decode(body: bytes) -> Lease:
         spec.get("acquireTime", ""),
         spec.get("renewTime", ""),
         spec.get("leaseDurationSeconds", 0),
-        _RESERVED in notes,
+        _PLACEHOLDER in notes,
         notes.get(_ASKED_BY, ""),
         notes.get(_OVERRULED_BY, ""),
         metadata,
@@ -116,7 +116,7 @@ def _decode(body: bytes) -> Lease:
 
 
 def _encode(name: str, lease: Lease) -> bytes:
-    values = (lease.run_by, "true" if lease.reserved else "", lease.asked_by, lease.overruled_by)
+    values = (lease.run_by, "true" if lease.is_placeholder else "", lease.asked_by, lease.overruled_by)
     notes = {key: value for key, value in lease.metadata.get("annotations", {}).items() if key not in _NOTES}
     notes |= {key: value for key, value in zip(_NOTES, values, strict=True) if value}
     spec = {

@@ -261,7 +261,7 @@ class Claim:
         required = lease.namespace in self._holding.required
         rival = False
         if not await self._holding.is_ours(lease):
-            rival = bool(lease.holder) and not lease.reserved
+            rival = bool(lease.holder) and not lease.is_placeholder
             self._tenure.void(lease.namespace)
             if required:
                 self._tenure.void(WHOLE)

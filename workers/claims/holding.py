@@ -94,7 +94,7 @@ class Holding:
             alerts = {
                 name
                 for name, lease in found.items()
-                if lease.asked_by or (lease.holder and not lease.reserved)
+                if lease.asked_by or (lease.holder and not lease.is_placeholder)
             }
             others = [found.get(name, Lease(name)) for name in (in_use | ours | alerts) - {COMMON_NAMESPACE}]
             held += filter(
@@ -148,7 +148,7 @@ class Holding:
         if lease.holder:
             # The installation that overruled ours waits for the same Lease, and must get it first.
             self.rivals.see(lease, periods=2 if await self._roll.includes(lease.holder) else 1)
-            if self._scope or not lease.reserved:
+            if self._scope or not lease.is_placeholder:
                 self.foreign.add(lease.namespace)
         return False
 
@@ -163,7 +163,7 @@ class Holding:
             lease
             for namespace, lease in found.items()
             if lease.holder and namespace not in ours and not self.rivals.has_expired(lease)
-            if namespace in self.required or not (established or lease.reserved or lease.overruled_by)
+            if namespace in self.required or not (established or lease.is_placeholder or lease.overruled_by)
         ]
         for lease in blocking:
             told_to_stop = lease.overruled_by and member_of(lease.holder) == self._membership.name
@@ -176,7 +176,7 @@ class Holding:
 
     async def _ask(self, leases: Sequence[Lease]) -> None:
         """Each answer makes this worker look again, so it asks only once in a renewal period."""
-        silent = [lease for lease in leases if lease.reserved and not lease.asked_by]
+        silent = [lease for lease in leases if lease.is_placeholder and not lease.asked_by]
         if silent and time.monotonic() > self._asked_at + self._timing.renew_seconds:
             for lease in silent:
                 self.rivals.see(await self._leases.write(replace(lease, asked_by=self._run_by)))
@@ -193,13 +193,18 @@ class Holding:
             return None
 
     async def _secure(self, lease: Lease, holder: str, ours: bool) -> bool:
-        reserving = lease.namespace not in self.required
-        if reserving and ours and lease.reserved and not lease.asked_by:
+        as_placeholder = lease.namespace not in self.required
+        if as_placeholder and ours and lease.is_placeholder and not lease.asked_by:
             return True
         # A placeholder counts for whichever installation holds the controller cluster-wide.
-        if ours or not lease.holder or (reserving and lease.reserved) or self.rivals.has_expired(lease):
+        if (
+            ours
+            or not lease.holder
+            or (as_placeholder and lease.is_placeholder)
+            or self.rivals.has_expired(lease)
+        ):
             return await self._take(lease, holder, ours=ours) is not None
-        if reserving and not lease.overruled_by:
+        if as_placeholder and not lease.overruled_by:
             us = holder_of(Lease("", run_by=self._run_by, acquired=self._since))
             self.rivals.see(await self._leases.write(replace(lease, overruled_by=us)))
         return False
@@ -207,11 +212,11 @@ class Holding:
     async def _take(self, lease: Lease, holder: str, *, ours: bool) -> Lease | None:
         """The Lease as written. None means that its namespace does not exist."""
         now = _now()
-        reserving = lease.namespace not in self.required
-        if not reserving:
+        as_placeholder = lease.namespace not in self.required
+        if not as_placeholder:
             self._since = lease.acquired if ours else now
         seconds = self._timing.expiry_seconds
-        wanted = Lease(lease.namespace, holder, self._run_by, self._since, now, seconds, reserving)
+        wanted = Lease(lease.namespace, holder, self._run_by, self._since, now, seconds, as_placeholder)
         self.has_written = True
         try:
             with suppress(NotFound):
@@ -219,7 +224,7 @@ class Holding:
         except ApiError as error:
             # Where nobody can create a Lease, objects must still be reconciled and finalized. A rival
             # that does get one there is overruled, as in any namespace that has no placeholder.
-            refused = reserving and not lease.metadata and error.code in (400, 403, 422)
+            refused = as_placeholder and not lease.metadata and error.code in (400, 403, 422)
             if not (refused or (error.code == 403 and "is being terminated" in str(error))):
                 raise
             return Lease(lease.namespace)

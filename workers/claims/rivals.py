@@ -51,7 +51,7 @@ class Rivals:
             return
         seconds = periods * min(lease.seconds or self._default_seconds, _LONGEST_SECONDS)
         # A placeholder stays unchanged under a running holder too, until somebody asks.
-        expires = math.inf if lease.reserved and not lease.asked_by else time.monotonic() + seconds
+        expires = math.inf if lease.is_placeholder and not lease.asked_by else time.monotonic() + seconds
         renewed = known is not None and known.lease.renewed != lease.renewed
         self._seen[lease.namespace] = _Sighting(lease, expires, renewed)
 
