@@ -29,6 +29,8 @@ class Gathering:
             self._counted, self._rate = (now, events), (events - before) / (now - at)
         backlog = sum(share.backlog for beat in beats for share in beat.shares.values())
         sharded = sum(any(share.shard for share in beat.shares.values()) for beat in beats)
-        if sharded >= _SHARDED_WORKERS and self._rate >= _BUSY_EVENTS_PER_SECOND:
+        if self._rate < _BUSY_EVENTS_PER_SECOND:
+            return 0  # One controller's queue is then no reason to delay the events of another.
+        if sharded >= _SHARDED_WORKERS:
             return _SHARDED_PAUSE_SECONDS
         return _BACKLOG_PAUSE_SECONDS if backlog >= _BUSY_BACKLOG else 0

@@ -21,7 +21,7 @@ from bench.harness.programs import BENCH, Command, Program, decklog
 from bench.workloads import widgets
 from bench.workloads.latency import percentiles
 
-_EDITS_PER_SECOND = 20
+_EDITS_PER_SECOND = 50
 _CHILDREN = (
     "/api/v1/namespaces/default/configmaps",
     "/api/v1/namespaces/default/serviceaccounts",

@@ -22,8 +22,9 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, 
     async def drain() -> None:
         for item in waiting:
             await work(item)
-            # A settled item needs no request, and thousands of them must not hold up other keys.
-            await asyncio.sleep(0)
+            if len(items) > at_once:
+                # A settled item needs no request, and thousands of them must not hold up other keys.
+                await asyncio.sleep(0)
 
     try:
         async with asyncio.TaskGroup() as group:

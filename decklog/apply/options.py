@@ -41,6 +41,8 @@ NO_PATHS = Paths()
 
 def parse_paths(**options: Sequence[str]) -> Paths:
     """Each option is a sequence of paths, or one path."""
+    if not any(options.values()) and "" not in options.values():
+        return NO_PATHS
     return _parse(tuple((option, path) for option, paths in options.items() for path in as_tuple(paths)))
 
 

@@ -103,7 +103,7 @@ class Plan:
             found.setdefault(leftover.path[:-1], []).append(leftover)
         return found
 
-    @property
+    @cached_property
     def patch(self) -> Patch:
         before, after = self._before, self._after
         changes = merge_patch(before, after)
@@ -282,6 +282,8 @@ class Plan:
 
 def creation(desired: Fields, paths: Paths) -> Fields:
     """What to send when the object does not exist."""
+    if b"null" not in msgspec.json.encode(desired):  # Most have no None, and this is far quicker than a walk.
+        return dict(desired)
     created: Fields = _sent(desired, paths, False, initial=True)
     return created
 

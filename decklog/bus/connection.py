@@ -9,6 +9,7 @@ import asyncio
 import math
 import re
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -281,11 +282,18 @@ async def _close(client: Client) -> None:
 
 async def persist(attempt: Callable[[], Awaitable[T]], *, seconds: float = math.inf) -> T:
     """Repeat an attempt until it raises no BusError. After `seconds`, the last error is raised."""
+    ends_at = time.monotonic() + seconds
+    try:
+        return await attempt()  # Most succeed, and setting up the retries costs more than a request does.
+    except BusError:
+        if time.monotonic() >= ends_at:
+            raise
+    await asyncio.sleep(RETRY_SECONDS)
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(BusError),
         wait=tenacity.wait_fixed(RETRY_SECONDS),
-        stop=tenacity.stop_after_delay(seconds),
+        stop=tenacity.stop_after_delay(ends_at - time.monotonic()),
         reraise=True,
     )
     async def retried() -> T:

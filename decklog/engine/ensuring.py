@@ -189,8 +189,9 @@ class Ensuring:
         """
         if self._target.kind.is_secret:
             return ""
-        paths = parse_paths(**self._options)
-        return name_of(without_initial(self._fields, paths) if self._options.get("initial") else self._fields)
+        if self._options.get("initial"):
+            return name_of(without_initial(self._fields, parse_paths(**self._options)))
+        return name_of(self._fields)
 
     def _creation(self) -> Fields:
         return creation(self._fields, parse_paths(**self._options))

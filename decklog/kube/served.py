@@ -43,6 +43,11 @@ def _known_to(client: KubeClient) -> _Known:
     return _known.get(client) or _known.setdefault(client, _Known())
 
 
+def known_kind(client: KubeClient, kind: Kind) -> Kind | None:
+    """What `served_kind` gives, if that takes no request."""
+    return _known_to(client).kinds.get(kind)
+
+
 async def served_kind(client: KubeClient, kind: Kind, *, listing_all: bool = False) -> Kind:
     """The kind to send a request to: the model's, with the plural that the cluster has for it.
 
@@ -50,10 +55,9 @@ async def served_kind(client: KubeClient, kind: Kind, *, listing_all: bool = Fal
     as it is, for the request to find out. `listing_all` is for a list that names no namespace, which is
     the same request for both scopes.
     """
-    known = _known_to(client)
-    if (served := known.kinds.get(kind)) is not None:
+    if (served := known_kind(client, kind)) is not None:
         return served
-    found = None
+    known, found = _known_to(client), None
     with suppress(ApiError):
         found = _match(known.resources.get(kind.api_version, []), kind, listing_all)
     # Reconciles that come here together each ask. Behind a lock, each would wait out the others' timeouts.

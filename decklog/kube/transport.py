@@ -247,6 +247,7 @@ def _options(route: Route) -> dict[int, Any]:
         pycurl.NOSIGNAL: 1,
         # On HTTP/2, a server that sheds a connection fails the writes that race it, and drops slow watches.
         pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+        pycurl.UPLOAD_BUFFERSIZE: 2**14,  # One TLS record. Each idle handle keeps this much.
         pycurl.MAXAGE_CONN: _IDLE_SECONDS,
         **_KEEPALIVE,
         # Empty, so that the environment's proxy settings count only as they were read for the route.

@@ -12,7 +12,8 @@ SHARDED = Share(shard=Shard(b"", b"", True))
         ([SHARDED] * 3, 1000, True),
         ([SHARDED] * 8, 50, False),
         ([SHARDED] * 2 + [Share()] * 6, 1000, False),
-        ([Share(backlog=5)] * 2, 0, True),
+        ([Share(backlog=5)] * 2, 1000, True),
+        ([Share(backlog=500)] * 2, 50, False),
     ],
 )
 def test_events_gather_only_for_busy_workers_or_many_that_pass_most_over(shares, per_second, pauses):

@@ -27,9 +27,10 @@ from decklog.data.table import Selection
 from decklog.engine.backend import Call, DryRun, Target
 from decklog.engine.literals import Literal
 from decklog.errors import ApiError, Conflict, Interrupted, NotFound
-from decklog.kube.client import JSON, METADATA, METADATA_LIST, KubeClient, path_of
+from decklog.kube.client import JSON, METADATA, METADATA_LIST, KubeClient, Params, path_of
 from decklog.kube.discovery import discover
-from decklog.kube.served import explain_refusal, served_kind
+from decklog.kube.served import explain_refusal, known_kind, served_kind
+from decklog.workers.backend.crowd import Crowd
 from decklog.workers.backend.history import HistoryWriter
 from decklog.workers.backend.remotes import Remotes
 from decklog.workers.backend.requests import Request, naming_unknown_fields, request_for
@@ -61,6 +62,7 @@ class World:
     own_writes: OwnWrites
     history: HistoryWriter
     settlements: Settlements
+    crowd: Crowd = field(default_factory=Crowd)
     remotes: Remotes = field(default_factory=Remotes)
     settled_secrets: MutableMapping[str, int] = field(default_factory=lambda: LRUCache(_SETTLED_LIMIT))
 
@@ -151,7 +153,8 @@ class LiveBackend:
             path = path_of(kind, target.namespace, target.name)
             accept = METADATA_LIST if target.metadata_only else JSON
             try:
-                return self._sealed(target, await client.request("GET", path, target.params, accept=accept))
+                answer = await self._send(client, "GET", path, target.params, accept=accept)
+                return self._sealed(target, answer)
             except ApiError as error:
                 raise await explain_refusal(client, target.kind, error) from None
 
@@ -160,7 +163,8 @@ class LiveBackend:
         await self._intend(write)
         try:
             with self._reconcile.away() if target.remote else self._world.history.writing():
-                answer = await client.request(
+                answer = await self._send(
+                    client,
                     request.method,
                     request.path,
                     request.params,
@@ -191,7 +195,8 @@ class LiveBackend:
         client, prepared = await self._request(request.verb, target, "", request.body)
         method, content_type, path, params, body = prepared
         try:
-            answer = await client.request(
+            answer = await self._send(
+                client,
                 method,
                 path,
                 [*params, ("dryRun", "All")],
@@ -215,10 +220,23 @@ class LiveBackend:
     ) -> tuple[KubeClient, Request]:
         sent = self.vault.unseal(body, target) if target.kind.is_secret else body
         client = await self._client(target)
-        with self._asking(target):
-            if (kind := await served_kind(client, target.kind)) != target.kind:
-                target = msgspec.structs.replace(target, kind=kind)
+        if (kind := known_kind(client, target.kind)) is None:
+            with self._asking(target):
+                kind = await served_kind(client, target.kind)
+        if kind != target.kind:
+            target = msgspec.structs.replace(target, kind=kind)
         return client, request_for(verb, target, subresource, sent, self._controller.field_manager)
+
+    async def _send(
+        self, client: KubeClient, method: str, path: str, params: Params, **options: Any
+    ) -> bytes:
+        if client is not self._world.kube:
+            return await client.request(method, path, params, **options)
+        await self._world.crowd.enter(self._reconcile.id)
+        try:
+            return await client.request(method, path, params, **options)
+        finally:
+            self._world.crowd.leave(self._reconcile.id)
 
     async def _refusal(
         self, client: KubeClient, target: Target, subresource: str, error: ApiError

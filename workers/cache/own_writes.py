@@ -143,14 +143,14 @@ class OwnWrites:
             self.show(kind, gone, author.watermark, deleted=True)
             return
         item = self._cache.item_of(kind, answer)
-        event_is_to_come = filter in self.show(kind, item, author.watermark)
+        behind = self.show(kind, item, author.watermark)
         # Without a precondition, a patch that changes nothing returns someone else's version, whose event
         # must still wake the key.
         if verb is not Verb.CREATE and asked.metadata.resource_version in ("", item.resource_version):
             return
-        if (echo := filter.shown(kind, item)) is None:
+        if (echo := behind[filter] if filter in behind else filter.shown(kind, item)) is None:
             return
-        if event_is_to_come:
+        if filter in behind:
             echoes = self._echoes[author.controller]
             echoes[echo.digest] = author.key
             if len(echoes) > _ECHO_LIMIT:
@@ -162,16 +162,18 @@ class OwnWrites:
         """The key whose own write this version is, and which it therefore must not wake. Answers once."""
         return self._echoes[controller].pop(item.digest, None)
 
-    def show(self, kind: Kind, item: Item, watermark: Position, *, deleted: bool = False) -> list[Filter]:
+    def show(
+        self, kind: Kind, item: Item, watermark: Position, *, deleted: bool = False
+    ) -> dict[Filter, Item | None]:
         """Put a whole version, or its deletion, in the overlay of each of the kind's feeds.
 
-        Returns the filters of those that have yet to show it.
+        Returns the filters of those that have yet to show it, each with what it lets through.
         """
-        behind = []
+        behind = {}
         for feed in self._cache.feeds_in(kind, item.namespace):
             shown = item if deleted or not feed.filter else feed.filter.shown(kind, item)
             if self._overlays[feed].show(shown or item, watermark, deleted=deleted, left=shown is None):
-                behind.append(feed.filter)
+                behind[feed.filter] = shown
         return behind
 
     async def fetch(self, kind: Kind, key: Key) -> Item | None:
