@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, parse_url
 
@@ -60,7 +60,9 @@ class Connection(asyncio.Protocol):
     deadline = math.inf
     """When the caller has kept us waiting for too long. One sweep costs less than a timer for each."""
 
-    def __init__(self, converse: Callable[[Self], Coroutine[Any, Any, None]], busy: set[Self]) -> None:
+    def __init__(
+        self, converse: Callable[["Connection"], Coroutine[Any, Any, None]], busy: set["Connection"]
+    ) -> None:
         self.is_congested = False
         self._converse = converse
         self._busy = busy
