@@ -9,14 +9,16 @@ from tests.authoring.planted import Note, declared, note
 from tests.processes import Installation
 
 
-def warnings(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == "decklog.worker"]
+def warnings(caplog, words):
+    """Those with these words. On a busy machine there may be others, of a loop that was held up."""
+    messages = (record.getMessage() for record in caplog.records if record.name == "decklog.worker")
+    return [message for message in messages if words in message]
 
 
 def test_blocking_call_is_named_by_file_and_line(open_rig, caplog):
     def slow_library_call():
         for _ in range(200):
-            threading.Event().wait(0 if warnings(caplog) else 0.05)
+            threading.Event().wait(0 if warnings(caplog, "slow_library") else 0.05)
 
     async def reconcile(note, ctx):
         await asyncio.sleep(0)
@@ -26,7 +28,7 @@ def test_blocking_call_is_named_by_file_and_line(open_rig, caplog):
         rig.apply(note())
         rig.settle()
         rig.delete(Note, "a")
-    message = warnings(caplog)[0]
+    message = warnings(caplog, "slow_library")[0]
     first = slow_library_call.__code__.co_firstlineno
     assert message.startswith(tuple(f"{__file__}:{first + n} (in slow_library_call) blocks" for n in (1, 2)))
     assert "ctx.observe" in message
@@ -47,7 +49,7 @@ def test_changing_a_cached_object_harms_nothing_and_is_reported_once(open_rig, c
         assert "labels" not in rig.get(Note, "a")["metadata"]
         rig.delete(Note, "a")
     assert len(seen) >= 4 and not any(seen)
-    (message,) = warnings(caplog)
+    (message,) = warnings(caplog, "its own copy")
     assert "changed Note.metadata.labels in its own copy of Note default/a" in message
 
 

@@ -3,7 +3,7 @@
 import base64
 import json
 import secrets
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from decklog import Controller, Metadata
 from decklog.data.streams.records import Outcome
@@ -55,13 +55,21 @@ def populate(cluster, remote=None):
     return namespace
 
 
-def verbs_since(plane, offset, wanted):
-    """The verbs of the requests that the audit log has gained, up to a marker that is sent now."""
-    marker = secrets.token_hex(6)
+def mark(plane):
+    """Where the audit log ends, and the time: the entries of earlier requests may still be on their way."""
+    return max(plane.audit_log.stat().st_size - 1, 0), datetime.now(UTC)
+
+
+def verbs_since(plane, since, wanted):
+    """The verbs of the requests that were made after a `mark`, up to a marker that is sent now."""
+    (offset, moment), marker = since, secrets.token_hex(6)
     plane.kubectl("get", "configmap", marker, "--ignore-not-found")
     wait(lambda: marker.encode() in plane.audit_log.read_bytes()[offset:])
     lines = plane.audit_log.read_bytes()[offset:].split(b"\n")[1:-1]
-    return {entry["verb"] for entry in map(json.loads, lines) if wanted(entry)}
+    entries = [entry for entry in map(json.loads, lines) if wanted(entry)]
+    return {
+        each["verb"] for each in entries if datetime.fromisoformat(each["requestReceivedTimestamp"]) > moment
+    }
 
 
 async def test_guarantee_10_replay_is_exact_and_harmless(control_plane, remote_control_plane, tmp_path):
@@ -73,7 +81,7 @@ async def test_guarantee_10_replay_is_exact_and_harmless(control_plane, remote_c
             rig.settle()
         assert remote.get(ConfigMap, "far", namespace)["metadata"]["labels"] == {"seen": "yes"}
     assert {record.outcome for record in rig.recorded} == {Outcome.OK}
-    effects, offsets = len(ran), [p.audit_log.stat().st_size for p in (control_plane, remote_control_plane)]
+    effects, here, far = len(ran), mark(control_plane), mark(remote_control_plane)
 
     comparisons = [await replay(busy, record) for record in rig.recorded]
     assert [str(each) for each in comparisons if not each.same] == []
@@ -82,16 +90,14 @@ async def test_guarantee_10_replay_is_exact_and_harmless(control_plane, remote_c
     assert_replays(tmp_path / "all.decklog", busy)
 
     assert len(ran) == effects
-    assert not verbs_since(control_plane, offsets[0], lambda entry: entry["user"]["username"] == rig.user)
-    assert not verbs_since(remote_control_plane, offsets[1], lambda entry: namespace in entry["requestURI"])
+    assert not verbs_since(control_plane, here, lambda entry: entry["user"]["username"] == rig.user)
+    assert not verbs_since(remote_control_plane, far, lambda entry: namespace in entry["requestURI"])
 
 
 async def test_shadow_changes_nothing_and_does_not_spin(control_plane, remote_control_plane):
     with Cluster(control_plane.kubeconfig) as cluster, Cluster(remote_control_plane.kubeconfig) as remote:
         namespace = populate(cluster, remote)
-    # The last entry of the set-up may still be on its way to the log.
-    verbs_since(remote_control_plane, 0, bool)
-    offsets = [plane.audit_log.stat().st_size - 1 for plane in (control_plane, remote_control_plane)]
+    here, far = mark(control_plane), mark(remote_control_plane)
     with Rig(control_plane, busy, namespaces=[namespace], shadow=True) as rig:
         rig.settle()
         rig.advance(timedelta(seconds=10))
@@ -117,9 +123,9 @@ async def test_shadow_changes_nothing_and_does_not_spin(control_plane, remote_co
     )
     assert (await replay(busy, record)).same
     assert namespace not in ran
-    local = verbs_since(control_plane, offsets[0], lambda entry: entry["user"]["username"] == rig.user)
+    local = verbs_since(control_plane, here, lambda entry: entry["user"]["username"] == rig.user)
     assert {"get", "list"} <= local <= {"get", "list", "watch"}
-    assert verbs_since(remote_control_plane, offsets[1], lambda e: namespace in e["requestURI"]) == {"get"}
+    assert verbs_since(remote_control_plane, far, lambda e: namespace in e["requestURI"]) == {"get"}
 
 
 def test_shadow_worker_runs_beside_a_live_one_and_its_history_replays(control_plane, nats_server, tmp_path):

@@ -81,6 +81,8 @@ def traces(cluster, control_plane, remote_control_plane, tmp_path_factory):
 
         for name in cases:
             wait(partial(has_finished, name))
+        # A reconcile's metrics change only as it ends, which is after its status shows.
+        wait(lambda: "while parsing a flow sequence" in worker.get("/metrics")[1])
         found = {"metrics": "".join(part.get("/metrics")[1] for part in installed.parts)}
         worker.stop()
         # The recorder trims the streams, so they are read before it starts.

@@ -72,7 +72,7 @@ def test_history_filters(run):
     assert run("history", "--since", "yesterday").exit_code == 2
 
 
-def test_summary(run):
+def test_summary_gives_the_failure_rate_and_the_failing_keys(run):
     assert (
         json.loads(run("history", "--summary", "-o", "json").stdout)["controllers"][0]["failure_rate"] == 0.5
     )
@@ -128,7 +128,7 @@ def test_object_in_the_past(run):
         run("get", "widget/blue", "--at", "1d")
 
 
-def test_quota(run):
+def test_quota_shows_a_tenants_total_and_each_share(run):
     rows = [line.split()[:6] for line in run("quota", "oil").stdout.splitlines()[1:]]
     assert rows == [["oil", "0", "pods", "(all)", "4", "10"], ["oil", "0", "pods", "dev", "4", "10"]]
     assert json.loads(run("quota", "--at", "2h", "-o", "json").stdout) == []

@@ -94,7 +94,7 @@ def test_what_is_typed_for_an_object_is_honoured_or_refused(database, reconciles
             objects.find(tx, "c")
 
 
-def test_summaries(database, reconciles):
+def test_summaries_count_reconciles_by_controller_key_and_worker(database, reconciles):
     everything = HistoryFilter()
     with database.read() as tx:
         _, widgets = summary.controllers(tx, everything)
