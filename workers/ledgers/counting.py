@@ -1,4 +1,4 @@
-"""Counts what a pool's objects use. It asks the API server, since a cache may lack the newest."""
+"""Counts what the objects that share some limits use. It asks the API server, since a cache may lag."""
 
 import secrets
 from collections.abc import AsyncIterator, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from decklog.api.concurrency import for_each
-from decklog.api.webhooks.reserving import Pool, ReserveCall
+from decklog.api.webhooks.reserving import Population, ReserveCall
 from decklog.data.objects import Item, Key, Kind, Page, digest, parse_page
 from decklog.data.redaction import public_item
 from decklog.data.secret_annotations import Patterns
@@ -21,7 +21,7 @@ _LISTS_AT_ONCE = 8
 class Reach(NamedTuple):
     """Where a count looked."""
 
-    pool: Pool
+    population: Population
     basis: str
     namespaces: frozenset[str]
     """The empty name stands for all."""
@@ -42,29 +42,31 @@ class Counter:
 
     async def count(self, call: ReserveCall) -> tuple[Count, Reach]:
         """Raises ApiError, and whatever the call's function raises."""
-        pool, objects, versions = call.pool, dict[Key, Listed](), list[str]()
+        population, objects, versions = call.population, dict[Key, Listed](), list[str]()
 
         async def count_in(namespace: str) -> None:
-            async for page in self._pages(pool.kind, namespace, pool.labels, pool.metadata_only):
+            async for page in self._pages(
+                population.kind, namespace, population.labels, population.metadata_only
+            ):
                 versions.append(page.metadata.resource_version)
-                for body in page.bodies(pool.kind):
-                    item = public_item(pool.kind, body, self._shown)
+                for body in page.bodies(population.kind):
+                    item = public_item(population.kind, body, self._shown)
                     objects[item.key] = Listed(item.uid, item.resource_version, call.function(item))
 
-        namespaces = await self._namespaces(pool)
+        namespaces = await self._namespaces(population)
         await for_each(namespaces, count_in, at_once=_LISTS_AT_ONCE)
-        basis = digest(msgspec.json.encode([pool, namespaces]))
-        reach = Reach(pool, basis, frozenset(namespaces), versions[-1] if versions else "")
+        basis = digest(msgspec.json.encode([population, namespaces]))
+        reach = Reach(population, basis, frozenset(namespaces), versions[-1] if versions else "")
         return Count(secrets.token_hex(8), basis, objects), reach
 
-    async def _namespaces(self, pool: Pool) -> list[str]:
-        if not pool.kind.namespaced:
+    async def _namespaces(self, population: Population) -> list[str]:
+        if not population.kind.namespaced:
             return [""]
-        if pool.namespace:
-            return [pool.namespace]
-        if not pool.namespace_labels:
+        if population.namespace:
+            return [population.namespace]
+        if not population.namespace_labels:
             return sorted(self._watched) or [""]
-        pages = self._pages(NAMESPACE, "", pool.namespace_labels, metadata_only=True)
+        pages = self._pages(NAMESPACE, "", population.namespace_labels, metadata_only=True)
         names = [Item.of(body).name async for page in pages for body in page.bodies(NAMESPACE)]
         return sorted(name for name in names if not self._watched or name in self._watched)
 

@@ -114,7 +114,9 @@ class Ledger:
             self._woken.clear()
             self._ended |= {review for review, expiry in self._expiry.items() if expiry <= time.monotonic()}
             if self._asks or self._ended:
-                await self._serve([ask for ask in self._asks if ask.call.pool == self._asks[0].call.pool])
+                await self._serve(
+                    [ask for ask in self._asks if ask.call.population == self._asks[0].call.population]
+                )
 
     async def _serve(self, asks: Sequence[Ask]) -> None:
         """Those that get no answer stay in line for the next round."""
@@ -168,7 +170,7 @@ class Ledger:
             return sheet, []
         granted = []
         for ask in asks:
-            if ask.answer.done() or ask.call.pool != reach.pool:
+            if ask.answer.done() or ask.call.population != reach.population:
                 continue
             if not reach.includes(ask.entry.namespace):
                 if is_exact:

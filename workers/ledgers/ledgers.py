@@ -106,7 +106,7 @@ class Reserver:
 
     async def reserve(self, call: ReserveCall) -> bytes:
         """The shortfalls, as JSON. Raises only ApiError and EffectError, which a record can hold."""
-        new, title = call.new, Title.of(self._controller, call.pool.kind, call.ledger)
+        new, title = call.new, Title.of(self._controller, call.population.kind, call.ledger)
         version = call.old.resource_version if call.old else ""
         entry = Entry(new.namespace, new.name, new.uid, as_text(call.growth), version)
         self._asked.add(title)
@@ -139,7 +139,7 @@ class Reserver:
             self.made[call.ledger] = Reservation(call.ledger, entry.amounts, ended=True)
             self._ledgers.ledger(title).end(self._review)
 
-        forget = self._ledgers.sightings.expect(call.pool.kind, entry, after, seen)
+        forget = self._ledgers.sightings.expect(call.population.kind, entry, after, seen)
         expiry = asyncio.get_running_loop().call_later(admissions.RESERVED_SECONDS, forget)
 
 

@@ -35,7 +35,7 @@ class Count(NamedTuple):
 
     id: str
     basis: str
-    """Equal for counts of the same pool in the same namespaces."""
+    """Equal for counts of the same population in the same namespaces."""
     objects: Mapping[Key, Listed]
 
 

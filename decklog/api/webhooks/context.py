@@ -12,7 +12,7 @@ from decklog.api.client import label_query
 from decklog.api.context import Args, Context
 from decklog.api.declaring.declarations import Declarations
 from decklog.api.declaring.settings import S
-from decklog.api.webhooks.reserving import Amount, Meter, Pool, ReserveCall, Shortfall, amounts_of
+from decklog.api.webhooks.reserving import Amount, Meter, Population, ReserveCall, Shortfall, amounts_of
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.streams.admissions import Emitted, User
 from decklog.data.table import Index
@@ -215,8 +215,8 @@ class AdmissionContext(Generic[S]):
         meter = Meter(most.keys(), labels or {}, usage and (lambda item: usage(decode(model, item))))
         selectors = label_query(labels or {}), namespace, label_query(namespace_labels or {})
         metadata_only = usage is None or issubclass(model, AnyResource)
-        pool = Pool(self.kind, tuple(most), *selectors, revision, metadata_only)
-        call = ReserveCall.of(name, pool, most, meter, request.object, request.old)
+        population = Population(self.kind, tuple(most), *selectors, revision, metadata_only)
+        call = ReserveCall.of(name, population, most, meter, request.object, request.old)
         if call and (shortfalls := from_json(tuple[Shortfall, ...], await self._journal.observe(call))):
             raise OverLimit(name, shortfalls)
 

@@ -41,8 +41,8 @@ class Shortfall(msgspec.Struct, frozen=True):
         return ", ".join(f"{what}: {self.name}={amount}" for what, amount in amounts.items())
 
 
-class Pool(msgspec.Struct, frozen=True):
-    """The objects that share some limits. Whatever was counted for one pool holds for an equal one."""
+class Population(msgspec.Struct, frozen=True):
+    """The objects that share some limits. Whatever was counted for one population holds for an equal one."""
 
     kind: Kind
     names: tuple[str, ...]
@@ -74,7 +74,7 @@ class ReserveCall(Call):
     """Its `function` is a Meter. The answer is a JSON list of Shortfall."""
 
     ledger: str
-    pool: Pool
+    population: Population
     limits: Amounts
     growth: Amounts
     new: Item
@@ -82,20 +82,20 @@ class ReserveCall(Call):
 
     @classmethod
     def of(
-        cls, ledger: str, pool: Pool, limits: Amounts, meter: Meter, new: bytes, old: bytes
+        cls, ledger: str, population: Population, limits: Amounts, meter: Meter, new: bytes, old: bytes
     ) -> "ReserveCall | None":
         """For a request with these objects, each empty if it has none. None if it adds nothing."""
         after, before = (Item.of(body) if body else None for body in (new, old))
         if after is None or not (growth := excess(meter(after), meter(before) if before else {})):
             return None
         chosen = {
-            "labels": pool.labels,
-            "namespace": pool.namespace,
-            "namespace_labels": pool.namespace_labels,
+            "labels": population.labels,
+            "namespace": population.namespace,
+            "namespace_labels": population.namespace_labels,
         }
         asked = {"requested": as_text(growth), "limits": as_text({name: limits[name] for name in growth})}
         arguments = msgspec.json.encode(asked | {key: value for key, value in chosen.items() if value})
-        return cls(meter, (), arguments, ledger, pool, limits, growth, after, before)
+        return cls(meter, (), arguments, ledger, population, limits, growth, after, before)
 
     @property
     def ref(self) -> Ref:

@@ -8,7 +8,7 @@ import random
 import pytest
 
 from decklog import Conflict, Quantity
-from decklog.api.webhooks.reserving import Pool, ReserveCall
+from decklog.api.webhooks.reserving import Population, ReserveCall
 from decklog.data.objects import Key, Kind
 from decklog.workers.ledgers import ledger as rounds
 from decklog.workers.ledgers.counting import Reach
@@ -18,9 +18,9 @@ from decklog.workers.ledgers.storing import Leases, Stored, Title
 
 LIMIT = 8
 NAMESPACES = "ab"
-POOL = Pool(Kind("", "v1", "Thing", "things"), ("size",), "", "", "", "", False)
-TITLE = Title.of("test", POOL.kind, "things")
-CALL = ReserveCall(len, (), b"", "things", POOL, {"size": Quantity.parse(LIMIT)}, {}, None, None)
+POPULATION = Population(Kind("", "v1", "Thing", "things"), ("size",), "", "", "", "", False)
+TITLE = Title.of("test", POPULATION.kind, "things")
+CALL = ReserveCall(len, (), b"", "things", POPULATION, {"size": Quantity.parse(LIMIT)}, {}, None, None)
 
 
 class World:
@@ -68,7 +68,9 @@ class World:
             await self.delay()
             found |= {key: each for key, each in self.objects.items() if key.namespace == namespace}
         await self.delay()
-        return Count(str(next(self.numbers)), "all", found), Reach(POOL, "all", frozenset(NAMESPACES), "")
+        return Count(str(next(self.numbers)), "all", found), Reach(
+            POPULATION, "all", frozenset(NAMESPACES), ""
+        )
 
     async def request(self, worker, key, size, *, fails=False):
         """Create the object or change its size, as the API server does. Returns whether it was stored."""
