@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from decklog.data.builtin import BOOKKEEPING_FIELDS
 from decklog.data.redaction import MASK, masked_secret
 from decklog.data.secret_annotations import Patterns
 from decklog.replay.comparison import field_changes, show
@@ -20,7 +21,7 @@ from decklog.testing.scratch import Objects, terminating
 
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
-_BOOKKEEPING = ("managedFields", "resourceVersion", "generation", "creationTimestamp", "uid")
+_BOOKKEEPING = (*BOOKKEEPING_FIELDS, "creationTimestamp", "uid")
 _UNORDERED = ("conditions", "finalizers", "ownerReferences")
 
 

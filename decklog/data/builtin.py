@@ -24,6 +24,9 @@ METADATA_FIELDS = (
     *("resourceVersion", "selfLink", "uid"),
 )
 
+BOOKKEEPING_FIELDS = ("generation", "managedFields", "resourceVersion")
+"""The fields of metadata that the server changes with any write, and that comparisons therefore leave out."""
+
 TOP_LEVEL_FIELDS = (
     *("action", "address_type", "aggregation_rule", "allow_volume_expansion", "allowed_topologies"),
     *("automount_service_account_token", "binary_data", "capacity", "conditions", "count", "data"),

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from decklog.apply.managed_fields import Fields, Owners, entries_of
+from decklog.data.builtin import BOOKKEEPING_FIELDS
 from decklog.data.filters import is_metadata_only
 from decklog.data.objects import Item
 from decklog.errors import DecklogError
@@ -18,7 +19,7 @@ from decklog.models.resource import Resource
 
 DELETION: Fields = {"metadata": {"deletionTimestamp": True, "deletionGracePeriodSeconds": True}}
 """The fields that a deletion sets, shaped as a merge patch."""
-_BOOKKEEPING = {"managedFields": None, "resourceVersion": None, "generation": None}
+_BOOKKEEPING = dict.fromkeys(BOOKKEEPING_FIELDS)
 
 
 class _Successor(NamedTuple):

@@ -20,11 +20,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import msgspec
-
 from decklog.bus import Bus
 from decklog.bus.membership import Membership
 from decklog.bus.pools import Pool
+from decklog.data.answers import metadata_of
 from decklog.data.filters import EVERYTHING, Filter
 from decklog.data.objects import Item, Key, Kind, Ref
 from decklog.data.partitions import ALL, namespace_bit
@@ -41,22 +40,6 @@ from decklog.workers.cache.view import Cache
 
 _ECHO_LIMIT = 50_000  # For each controller. An echo that is forgotten only costs a reconcile.
 _UPKEEP_SECONDS = 0.5
-
-
-class _Meta(msgspec.Struct, rename="camel", gc=False):
-    uid: str = ""
-    resource_version: str = ""
-    finalizers: list[str] | None = None
-    deletion_timestamp: str | None = None
-    deletion_grace_period_seconds: int | None = None
-
-
-class _Envelope(msgspec.Struct, gc=False):
-    metadata: _Meta = msgspec.field(default_factory=_Meta)
-    preconditions: _Meta = msgspec.field(default_factory=_Meta)
-
-
-_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
 @dataclass(slots=True, eq=False)
@@ -134,19 +117,20 @@ class OwnWrites:
         """Show the outcome of a successful write in the cache, and expect its echo through `filter`."""
         if target.remote is not None or not self._cache.feeds_in(kind := target.kind, target.namespace):
             return
-        asked, meta = _envelope(body), _envelope(answer).metadata
+        asked, meta = metadata_of(body), metadata_of(answer)
         # The answer to a deletion may be a Status, and to the last finalizer's removal, the old version.
-        finalized = meta.deletion_grace_period_seconds == 0 and not meta.finalizers
-        if finalized or (verb is Verb.DELETE and meta.deletion_timestamp is None):
-            known = meta if meta.uid else asked.preconditions
+        if meta.is_finalized or (verb is Verb.DELETE and meta.deletion_timestamp is None):
+            known = meta if meta.uid else asked
             gone = Item(target.namespace, target.name, known.uid, known.resource_version, "", b"")
             self.show(kind, gone, author.watermark, deleted=True)
             return
         item = self._cache.item_of(kind, answer)
         behind = self.show(kind, item, author.watermark)
+        if verb is Verb.DELETE:
+            return  # The event that shows the object terminating wakes the key, like anyone else's.
         # Without a precondition, a patch that changes nothing returns someone else's version, whose event
         # must still wake the key.
-        if verb is not Verb.CREATE and asked.metadata.resource_version in ("", item.resource_version):
+        if verb is not Verb.CREATE and asked.resource_version in ("", item.resource_version):
             return
         if (echo := behind[filter] if filter in behind else filter.shown(kind, item)) is None:
             return

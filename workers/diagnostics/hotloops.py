@@ -16,6 +16,7 @@ import msgspec
 from cachetools import TTLCache
 
 from decklog.apply.managed_fields import Owners, ensuring_manager
+from decklog.data.builtin import BOOKKEEPING_FIELDS
 from decklog.data.objects import Key, Ref
 from decklog.data.paths import format_path
 from decklog.data.streams.records import Record, Verb, Write
@@ -28,7 +29,6 @@ CALM_SECONDS = 5.0
 
 _TRACKED_LIMIT = 10_000
 _PRECONDITION = re.compile(rb'"(?:resourceVersion|uid)":"[^"]*"')
-_BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 
 
 @dataclass(slots=True)
@@ -118,7 +118,7 @@ class Stalls:
 def _changed(before: Any, after: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
-            if path != ("metadata",) or key not in _BOOKKEEPING:
+            if path != ("metadata",) or key not in BOOKKEEPING_FIELDS:
                 yield from _changed(before.get(key), after.get(key), (*path, key))
     elif before != after:
         yield path

@@ -8,12 +8,13 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from decklog.apply.managed_fields import authors
+from decklog.data.builtin import BOOKKEEPING_FIELDS
 from decklog.data.filters import is_metadata_only
 from decklog.data.paths import EntryName, EntryWith, Step, Steps, format_path, parse_path
 from decklog.store.query.diff import secrets
 
 # These change with every write and say nothing of it.
-_NOISE = (("metadata", "resourceVersion"), ("metadata", "managedFields"), ("metadata", "generation"))
+_NOISE = tuple(("metadata", name) for name in BOOKKEEPING_FIELDS)
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _ITEM_KEYS = ("name", "type")
 
