@@ -112,8 +112,7 @@ def _entries(value: Any) -> Mapping[str, Any]:
 
 def _pairs(old: Any, new: Any) -> Iterable[tuple[str, Any, Any]]:
     """The JSON name, the old value and the new one of each entry that may have changed."""
-    model: type = type(old)
-    if type(new) is model and (names := _fixed_names(model)):
+    if new.__class__ is old.__class__ and (names := _fixed_names(old.__class__)):
         was, now = astuple(old), astuple(new)
         return compress(zip(names, was, now, strict=True), map(is_not, was, now))
     before, after = _entries(old), _entries(new)

@@ -17,11 +17,17 @@ Place = Sequence[str | Fields]
 """The way to a part of an object. Each step is a field's name, or the whole entry for a step into a list."""
 
 _FIELD_SET = itemgetter(1)
+_MUTATING = "webhook:"
 
 
 def ensuring_manager(manager: str) -> str:
     """The field manager of a controller's `ensure`, which sets its fields apart from those of `ctx.patch`."""
     return f"{manager}/create"
+
+
+def mutating_manager(manager: str) -> str:
+    """The field manager of the finalizers that a controller's mutations add. It sends no request itself."""
+    return _MUTATING + manager
 
 
 def entries_of(live: Fields) -> list[Fields]:
@@ -166,7 +172,9 @@ def _includes(whole: Fields, part: Fields) -> bool:
 
 
 def _entries_if_any(body: Any) -> list[Fields]:
-    return entries_of(body) if isinstance(body, dict) and isinstance(body.get("metadata"), dict) else []
+    """Those of the senders of requests."""
+    entries = entries_of(body) if isinstance(body, dict) and isinstance(body.get("metadata"), dict) else []
+    return [entry for entry in entries if not entry.get("manager", "").startswith(_MUTATING)]
 
 
 def _closest_owners(entries: list[Fields], place: Place) -> list[Fields]:

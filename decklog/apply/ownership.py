@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from decklog.apply.managed_fields import Fields, entries_of, fields_of, is_from_ensure
+from decklog.apply.managed_fields import Fields, entries_of, fields_of, is_from_ensure, mutating_manager
 from decklog.data.objects import Ref
 from decklog.errors import NotOwned
 
@@ -74,13 +74,14 @@ def with_other_primary(desired: Fields, live: Fields, primary: Fields) -> Fields
 
 
 def holds_finalizer(body: bytes, manager: str, *, terminating: bool = False) -> bool:
-    """Whether the object has a finalizer that this field manager put there, and if asked, is terminating."""
+    """Whether the object has a finalizer from this manager's controller, and if asked, is terminating."""
     if b'"f:finalizers"' not in body or (terminating and b'"deletionTimestamp"' not in body):
         return False
     obj = msgspec.json.decode(body)
     if terminating and "deletionTimestamp" not in obj["metadata"]:
         return False
-    ours = (entry for entry in entries_of(obj) if entry.get("manager", "").partition("/")[0] == manager)
+    managers = manager, mutating_manager(manager)
+    ours = (entry for entry in entries_of(obj) if entry.get("manager", "").partition("/")[0] in managers)
     added = {
         name for entry in ours for name in fields_of(entry).get("f:metadata", {}).get("f:finalizers", ())
     }

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from decklog import ApiError, Controller, DecklogError, Metadata
+from decklog.admission.configurations import CONFIGURATIONS
 from decklog.bus import Bus, NatsOptions
 from decklog.data.streams.admissions import Role
 from decklog.kinds import Secret
@@ -259,6 +260,21 @@ def test_strangers_and_bad_input_reach_no_handler(deployment, cluster, here):
     deployment.seconds_ahead += GRACE_SECONDS + 1
     cluster.wait(lambda: status(review(here)) == 403)
     assert status(review(here), deployment.path()) == 200
+
+
+def test_role_of_kubernetes_that_can_read_the_token_can_read_every_secret_anyway(cluster):
+    def readers(group, *resources):
+        return {
+            role["metadata"]["name"]
+            for role in cluster.list("ClusterRole", labels="kubernetes.io/bootstrapping=rbac-defaults")
+            for rule in role.get("rules") or ()
+            if {group, "*"} & {*rule.get("apiGroups", ())}
+            and {*resources, "*"} & {*rule.get("resources", ())}
+            and {"get", "list", "watch", "*"} & {*rule["verbs"]}
+        }
+
+    seeing = readers("admissionregistration.k8s.io", *(kind.plural for kind in CONFIGURATIONS.values()))
+    assert "cluster-admin" in seeing and seeing <= readers("", "secrets") - {"admin", "edit", "view"}
 
 
 def test_client_certificate_is_required_once_its_authority_is_named(deployment, here, tmp_path):

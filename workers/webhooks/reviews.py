@@ -14,6 +14,7 @@ import msgspec
 
 from decklog.admission.configurations import entry_name
 from decklog.admission.events import ReviewEvents
+from decklog.admission.finalizers import crediting_finalizers
 from decklog.admission.patches import carried_over, json_patch
 from decklog.admission.reviewing import ReviewRun
 from decklog.api.webhooks.context import Request
@@ -176,6 +177,8 @@ class Reviews:
         position = view.position() if view else None
         self._record_soon(_Finished(hosted, run, backend, began, position, time.monotonic()))
         if run.allowed:
+            if patch and hosted.controller.selector.has_selector:
+                patch = crediting_finalizers(patch, hosted.controller, run)
             return protocol.allowing(asked.uid, patch=patch, warnings=run.warnings)
         self._give_back(run, backend.reserver)
         denied = run.outcome is Outcome.DENIED
