@@ -66,6 +66,8 @@ class Ref(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 def digest(body: bytes) -> str:
     """Names content. A resourceVersion cannot: it is reused after etcd is restored."""
+    if (last := _last_item).body is body:
+        return last.digest
     return hashlib.sha256(body).hexdigest()[:32]
 
 
@@ -95,12 +97,21 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def of(cls, body: bytes) -> "Item":
-        meta = _identify(body).metadata
-        return cls(meta.namespace, meta.name, meta.uid, meta.resource_version, digest(body), body)
+        global _last_item
+        if (item := _last_item).body is not body:
+            meta = _identify(body).metadata
+            item = cls(meta.namespace, meta.name, meta.uid, meta.resource_version, digest(body), body)
+            _last_item = item
+        return item
 
     @property
     def key(self) -> Key:
         return Key(self.namespace, self.name)
+
+
+# The answer to a write goes to the cache, the journal and the reconciler in turn, and is hashed only once.
+# To begin with it has a body that nothing else has.
+_last_item = Item("", "", "", "", "", bytes(2))
 
 
 class _PageMeta(msgspec.Struct, rename="camel"):
