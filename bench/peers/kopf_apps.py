@@ -10,25 +10,9 @@ from typing import Any
 
 import kopf
 
+from bench.peers.children import children, collection
+
 WIDGETS = ("bench.decklog.dev", "v1", "widgets")
-
-
-def children(name: str, spec: kopf.Spec) -> dict[str, dict[str, Any]]:
-    """By their resource."""
-    selector = {"app": name}
-    pod = {"serviceAccountName": name, "containers": [{"name": "main", "image": f"shop:{spec['value']}"}]}
-    rule = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get"]}
-    data = {"value": spec["value"], "payload": spec.get("payload", "")}
-    service = {"clusterIP": "None", "selector": selector, "ports": [{"port": 80}]}
-    template = {"metadata": {"labels": selector}, "spec": pod}
-    deployment = {"selector": {"matchLabels": selector}, "template": template}
-    return {
-        "configmaps": {"apiVersion": "v1", "kind": "ConfigMap", "data": data},
-        "serviceaccounts": {"apiVersion": "v1", "kind": "ServiceAccount"},
-        "roles": {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "rules": [rule]},
-        "services": {"apiVersion": "v1", "kind": "Service", "spec": service},
-        "deployments": {"apiVersion": "apps/v1", "kind": "Deployment", "spec": deployment},
-    }
 
 
 @kopf.on.create(*WIDGETS)
@@ -38,8 +22,7 @@ async def reconcile(body: kopf.Body, patch: kopf.Patch, memo: kopf.Memo, **_: An
     metadata = {"name": name, "labels": {"version": body.spec["value"]}, "ownerReferences": [owner]}
 
     async def apply(resource: str, child: dict[str, Any]) -> None:
-        api = "/api/v1" if child["apiVersion"] == "v1" else f"/apis/{child['apiVersion']}"
-        path = f"{api}/namespaces/{body.meta.namespace}/{resource}/{name}?fieldManager=kopf&force=true"
+        path = f"{collection(resource, child, body.meta.namespace)}/{name}?fieldManager=kopf&force=true"
         async with memo.session.patch(path, data=json.dumps(child | {"metadata": metadata})) as response:
             await response.read()
 

@@ -1,7 +1,8 @@
 """An operator whose Widgets each have a ConfigMap, a ServiceAccount, a Role, a Service and a Deployment.
 
-1,500 existing Widgets get their children, start-up included. Then all are edited at once, and then a third
-of them at 20 a second. Every edit changes all five children. The variants:
+1,500 existing Widgets get their children, start-up included. Then all are edited at once, twice, and then
+a third of them at 50 a second. Every edit changes all five children. The first is timed apart, since decklog
+rehearses the first change of a child that has defaults. The floor sends only the writes. The variants:
 
 - `operator-far` has the API server 10 ms away, there and back.
 - `operator-large` has 150 Widgets with 100 kB that each copies into its ConfigMap.
@@ -9,6 +10,7 @@ of them at 20 a second. Every edit changes all five children. The variants:
 - `start-up` has one Widget.
 """
 
+import sys
 import time
 from contextlib import AsyncExitStack
 from functools import partial
@@ -46,10 +48,12 @@ async def run(
         await program.wait_quiet()
         spent = program.cpu_seconds()
         figures = {"created_per_second": count / seconds, "cpu_ms_per_creation": spent * 1000 / count}
-        figures["updated_per_second"] = count / await _update_all(cluster, view, count)
-        await program.wait_quiet()
-        figures["cpu_ms_per_update"] = (program.cpu_seconds() - spent) * 1000 / count
-        figures["control_plane_cpu_ms_for_both"] = program.control_plane_cpu_seconds() * 1000 / count
+        for which in ("first", "second"):
+            figures[f"{which}_updates_per_second"] = count / await _update_all(cluster, view, count, which)
+            await program.wait_quiet()
+            spent, before = program.cpu_seconds(), spent
+            figures[f"cpu_ms_per_{which}_update"] = (spent - before) * 1000 / count
+        figures["control_plane_cpu_ms_for_all_three"] = program.control_plane_cpu_seconds() * 1000 / count
         edited = range(max(2, count // 3))
         figures |= percentiles(
             "edit", await widgets.edit_steadily(cluster, view, edited, per_second=_EDITS_PER_SECOND)
@@ -80,14 +84,16 @@ def _command(contender: str) -> Command:
         )
     if contender == "kopf":
         return widgets.kopf("kopf_apps.py")
+    if contender.startswith("floor"):
+        return Command([sys.executable, "-m", "bench.peers.floor_apps", contender])
     return Command([*widgets.command(contender).arguments, "-apps"])
 
 
-async def _update_all(cluster: Cluster, view: View, count: int) -> float:
-    began, edit = time.perf_counter(), {"spec": {"value": "updated"}}
+async def _update_all(cluster: Cluster, view: View, count: int, value: str) -> float:
+    began, edit = time.perf_counter(), {"spec": {"value": value}}
     await send_all(cluster.patch(f"{widgets.WIDGETS}/w{number}", edit) for number in range(count))
     done = await view.wait_for(
-        count, lambda each: each["spec"]["value"] == "updated" and widgets.is_current(each)
+        count, lambda each: each["spec"]["value"] == value and widgets.is_current(each)
     )
     return done - began
 
@@ -124,7 +130,9 @@ async def _check(cluster: Cluster, count: int) -> None:
 
 
 WORKLOADS = [
-    Workload("operator", (*widgets.CONTENDERS, "decklog-def"), run, widgets.missing),
+    Workload(
+        "operator", (*widgets.CONTENDERS, "decklog-def", "floor", "floor-aiohttp"), run, widgets.missing
+    ),
     Workload("operator-far", widgets.CONTENDERS, partial(run, away_seconds=0.01), widgets.missing),
     Workload(
         "operator-large", widgets.CONTENDERS, partial(run, full=150, payload_bytes=100_000), widgets.missing
