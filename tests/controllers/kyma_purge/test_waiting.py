@@ -1,13 +1,16 @@
 """The finalizer, and all that keeps a purge from starting."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from decklog.data.objects import Key
+from decklog.data.partitions import PARTITIONS, assign
 from decklog.data.streams.records import Op, Outcome
 from decklog.workers.controllers.kyma_purge import controller
 from decklog.workers.controllers.kyma_purge.models import FINALIZER, SKIP_LABEL, Kyma
+from decklog.workers.scheduling.holdings import Holdings
 from tests.controllers.kyma_purge.runtimes import GUARDS, NAMESPACE, OTHER
 from tests.processes import ROOT
 from tests.upstream import samples
@@ -35,6 +38,13 @@ def rig(running, monkeypatch):
 def test_the_controller_says_at_start_what_it_will_do(rig, caplog):
     rig.restart()
     assert any("1h30m" in line and "cannot be undone" in line for line in caplog.messages)
+
+
+def test_the_kymas_of_one_namespace_are_shared_out_among_workers():
+    pool = Holdings(controller, [], SimpleNamespace(shadow=False), None, opened=None, closed=None).pool
+    shares = assign(controller.name, PARTITIONS, ["a", "b", "c"]).values()
+    keys = [Key(NAMESPACE, f"runtime-{number}") for number in range(60)]
+    assert all(sum(bool(pool.bit(key) & share) for key in keys) >= 10 for share in shares)
 
 
 def test_only_generation_labels_and_finalizers_trigger(rig, case):

@@ -16,10 +16,10 @@ from .purge import PATIENCE, Purge, cluster_id
 _LABEL_LIMIT = 63
 _FAILURES_SHOWN = 5
 
+# A control plane keeps all its Kymas in one namespace, so scope="namespace" would give them to one worker.
 controller = Controller(
     "kyma-purge",
     Kyma,
-    scope="namespace",
     settings=Settings,
     on=["metadata.generation", "metadata.labels", "metadata.finalizers"],
     timeout=3 * PATIENCE,
