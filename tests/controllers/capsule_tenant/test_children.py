@@ -1,5 +1,7 @@
 """Owners, and the objects that a Tenant creates."""
 
+from itertools import pairwise
+
 import pytest
 
 from decklog.workers.controllers.capsule_tenant import models
@@ -89,6 +91,24 @@ def test_a_tenant_owner_that_matches_or_did_wakes_its_tenant(rig):
     rig.patch("tenantowners", "matched", {"metadata": {"labels": None}})
     rig.settle()
     assert not tenant.status.get("owners")
+
+
+def test_a_new_member_gets_its_limits_side_by_side_and_access_only_after_them(rig):
+    tenant = Tenant(rig, "staged", EVERYTHING)
+    rig.settle()
+    since = rig.mark()
+    tenant.join("a")
+    rig.settle()
+    record = rig.records(tenant.name, since=since)[0]
+    spans = {order: (began, ended) for order, began, ended in record.timings}
+
+    def spans_of(*kinds):
+        return sorted(spans[write.order] for write in record.writes if write.ref.kind in kinds)
+
+    limits, access = spans_of("LimitRange", "NetworkPolicy", "ResourceQuota"), spans_of("RoleBinding")
+    assert (len(limits), len(access)) == (3, 2)
+    assert max(ended for _, ended in limits) <= access[0][0]
+    assert any(later[0] < earlier[1] for earlier, later in pairwise(limits))
 
 
 def test_each_object_is_written_once_and_a_restart_writes_nothing(rig):

@@ -22,6 +22,7 @@ from .metadata import common_metadata, sync_metadata
 from .models import (
     ENFORCED,
     NAME_LABEL,
+    Child,
     LimitRange,
     NetworkPolicy,
     ResourceQuota,
@@ -168,21 +169,26 @@ async def _build(
     policies = plan_policies(tenant)
     bindings = plan_bindings(tenant, members, status["owners"], status["promotions"], problems)
 
-    async def furnish(member: Member) -> None:
-        if member.ready:
-            with member.problems.step():
-                await ensure_child(ctx, rules.status_of(member), member.name)
-        for pool in pools:
-            with problems.step(member.subject):
+    async def write_rules(member: Member) -> None:
+        with member.problems.step():
+            await ensure_child(ctx, rules.status_of(member), member.name)
+
+    async def write(task: tuple[Member, quotas.Pool | Child]) -> None:
+        member, wanted = task
+        with problems.step(member.subject):
+            if isinstance(wanted, quotas.Pool):
                 # A failed member still draws on the shared quota, so its allowance must keep up.
-                await (pool.ensure if member.ready else pool.adjust)(ctx, member.name)
-        # Access is granted last, once the limits are in place.
-        for child in (*policies, *bindings[member.name]) if member.ready else ():
-            with problems.step(member.subject):
-                await ensure_child(ctx, child, member.name)
+                await (wanted.ensure if member.ready else wanted.adjust)(ctx, member.name)
+            elif member.ready:
+                await ensure_child(ctx, wanted, member.name)
 
     await sync_rule_quotas(ctx, tenant, problems)
-    await for_each(ctx, live, furnish)
+    # The writes of a stage go side by side, also those of one member. Its rules decide whether it is ready,
+    # and access is granted last, once the limits are in place.
+    await for_each(ctx, [member for member in live if member.ready], write_rules)
+    limits: list[quotas.Pool | Child] = [*pools, *policies]
+    await for_each(ctx, [(member, limit) for member in live for limit in limits], write)
+    await for_each(ctx, [(member, binding) for member in live for binding in bindings[member.name]], write)
     await _prune(ctx, tenant, bindings, problems)
     await follow_termination(ctx, members)
     await sync_counts(ctx, tenant, {member.name for member in members if member.ready}, problems)
