@@ -5,21 +5,22 @@ import json
 from bench.harness.programs import OUT
 
 _PANELS = (
-    ("widgets", "objects_per_second", "Widgets reconciled a second (more is better)"),
-    ("latency", "idle_p50_ms", "Median milliseconds from an edit to its status, idle"),
+    ("operator", "created_per_second", "Objects given five children each, a second (more is better)"),
+    ("operator", "second_updates_per_second", "Objects updated a second (more is better)"),
+    ("operator", "edit_p50_ms", "Median milliseconds from an edit to its status"),
+    ("operator-far", "edit_p50_ms", "The same, with the API server 10 ms away"),
     ("capsule", "bring_up_seconds", "Seconds to bring up 20 Tenants of 25 namespaces"),
     ("capsule", "storm_seconds", "Seconds until every allowance is right after a quota storm"),
-    ("capsule", "storm_api_requests", "API requests that the storm causes"),
 )
+_CONTENDERS = ("decklog", "kopf", "controller-runtime", "upstream")
 _LEFT, _BAR, _ROW = 150, 400, 22
 
 
 def main() -> None:
     shapes, y = [], 0
     for workload, figure, title in _PANELS:
-        values = {
-            name: run[figure] for name, run in json.loads((OUT / f"{workload}.json").read_text()).items()
-        }
+        runs = json.loads((OUT / f"{workload}.json").read_text())
+        values = {name: run[figure] for name, run in runs.items() if name in _CONTENDERS}
         y += _ROW + 8
         shapes.append(f'<text x="12" y="{y}" font-weight="bold">{title}</text>')
         for name, value in values.items():

@@ -85,6 +85,10 @@ class Program:
     def cpu_seconds(self) -> float:
         return cpu_seconds(self._process.pid)
 
+    def children_cpu_seconds(self) -> float:
+        """Of the processes that it has started. Those of `decklog run` are the recorder and nats-server."""
+        return sum(cpu_seconds(child.pid) for child in psutil.Process(self.pid).children())
+
     def exact_cpu_seconds(self) -> float:
         """Of its first process's main thread only, but not rounded to the kernel's ticks."""
         return int(Path(f"/proc/{self._process.pid}/schedstat").read_text().split()[0]) / 1e9

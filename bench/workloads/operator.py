@@ -48,6 +48,7 @@ async def run(
         await program.wait_quiet()
         spent = program.cpu_seconds()
         figures = {"created_per_second": count / seconds, "cpu_ms_per_creation": spent * 1000 / count}
+        figures["of_that_in_child_processes"] = program.children_cpu_seconds() * 1000 / count
         for which in ("first", "second"):
             figures[f"{which}_updates_per_second"] = count / await _update_all(cluster, view, count, which)
             await program.wait_quiet()
@@ -138,5 +139,5 @@ WORKLOADS = [
         "operator-large", widgets.CONTENDERS, partial(run, full=150, payload_bytes=100_000), widgets.missing
     ),
     Workload("operator-deletion", widgets.CONTENDERS, partial(run, deleting=True), widgets.missing),
-    Workload("start-up", widgets.CONTENDERS, start_up, widgets.missing),
+    Workload("start-up", (*widgets.CONTENDERS, "floor"), start_up, widgets.missing),
 ]
