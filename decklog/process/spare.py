@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
-from decklog.process.child import Child, Process, die_with_parent
+from setproctitle import setproctitle
 
-_ARGUMENT_ADDRESSES = slice(45, 47)  # In /proc/PID/stat, among the fields after the name.
+from decklog.process.child import Child, Process, die_with_parent
 
 
 class Spare:
@@ -100,12 +100,11 @@ def _live(main: Callable[[], None], orders: int, tie: Callable[[], None]) -> NoR
         with os.fdopen(orders, "rb") as pipe:
             sys.argv, env = pickle.load(pipe)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        setproctitle(" ".join(sys.argv))  # So that a search for the parent's command line finds only that.
         os.environ.clear()
         os.environ.update(env)
         with suppress(OSError):
             os.chdir(f"/proc/{os.getppid()}/cwd")  # Where a new process would begin by now.
-        with suppress(OSError, ValueError):
-            _show_in_ps(sys.argv)
         main()
         status = 0
     except SystemExit as request:
@@ -117,14 +116,3 @@ def _live(main: Callable[[], None], orders: int, tie: Callable[[], None]) -> NoR
             sys.stdout.flush()
             sys.stderr.flush()
         os._exit(status)
-
-
-def _show_in_ps(argv: Sequence[str]) -> None:
-    """Overwrite the parent's command line, so that whoever looks for the parent by it finds only that."""
-    start, end = map(
-        int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[_ARGUMENT_ADDRESSES]
-    )
-    if (room := end - start) > 0:
-        with Path("/proc/self/mem").open("r+b", buffering=0) as memory:
-            memory.seek(start)
-            memory.write(os.fsencode("\0".join(argv))[: room - 1].ljust(room, b"\0"))

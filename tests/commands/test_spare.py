@@ -97,7 +97,7 @@ def test_copy_shows_its_own_command_line_and_dies_with_its_parent(start):
         try:
             parent.stdout.readline()
             copy = psutil.Process(int(parent.stdout.readline()))
-            assert list(filter(None, copy.cmdline())) == ["command", "stay"]
+            assert " ".join(copy.cmdline()).split() == ["command", "stay"]
         finally:
             parent.kill()
         wait(lambda: not copy.is_running() or copy.status() == psutil.STATUS_ZOMBIE)

@@ -238,11 +238,11 @@ def test_a_new_link_signs_in_a_tab_whose_session_has_ended(page, scene):
 def children(pid):
     tasks = Path(f"/proc/{pid}/task").glob("*/children")
     found = [int(child) for task in tasks for child in task.read_text().split()]
-    return {child: Path(f"/proc/{child}/cmdline").read_text() for child in found}
+    return {child: Path(f"/proc/{child}/cmdline").read_text().replace("\0", " ") for child in found}
 
 
 def test_every_page_says_so_while_the_recorder_is_paused(page, scene):
-    (recorder,) = (pid for pid, command in children(scene.run.pid).items() if "\0recorder\0" in command)
+    (recorder,) = (pid for pid, command in children(scene.run.pid).items() if " recorder " in command)
     page.goto("/history?live=true")
     os.kill(recorder, signal.SIGSTOP)
     try:
@@ -258,7 +258,7 @@ def test_every_page_says_so_while_the_recorder_is_paused(page, scene):
 
 def test_reconciles_go_on_while_the_console_is_stuck_and_it_comes_back_after_a_crash(page, scene):
     commands = children(scene.run.pid)
-    (console,) = (pid for pid, command in commands.items() if "\0console\0" in command)
+    (console,) = (pid for pid, command in commands.items() if " console " in command)
     assert scene.token not in f"{commands} {scene.run.log.read_text()}"
     assert "sqlalchemy" in Path(f"/proc/{console}/maps").read_text()
     assert "sqlalchemy" not in Path(f"/proc/{scene.run.pid}/maps").read_text()
