@@ -32,7 +32,7 @@ from decklog.service.racing import until_one_ends
 from decklog.watcher.metrics import WatcherMetrics
 from decklog.watcher.progress import Progress
 from decklog.watcher.publisher import Publisher
-from decklog.watcher.sieve import Sieve
+from decklog.watcher.sieve import Sieve, Sifted
 from decklog.watcher.silence import Silences
 from decklog.watcher.source import Source
 from decklog.watcher.timing import Timing as Timing
@@ -217,13 +217,13 @@ class FeedWatcher:
         """Publish one page. Returns the listing's version, and the token of the next page if there is one."""
         async with self._shared.pages:
             page = await self._source.page(token, cached=cached)
-            metadata, changes = page.metadata, self._added(page)
+            metadata, sifted = page.metadata, self._added(page)
             del page  # It holds the whole answer, and publishing may have to wait.
-            if changes:
-                await self._publish(BatchType.PAGE, changes=changes)
+            if sifted:
+                await self._publish(BatchType.PAGE, **sifted.batch_fields())
         return metadata.resource_version, metadata.token
 
-    def _added(self, page: Page) -> list[Change]:
+    def _added(self, page: Page) -> Sifted:
         kind = self.feed.kind
         return self._sieve.page(public_item(kind, body, self.annotations) for body in page.bodies(kind))
 
@@ -264,11 +264,8 @@ class FeedWatcher:
             return
         while token:
             version, token = await patiently(partial(self._page, token))
-        marks, crowded = self._sieve.end_listing()
-        for joined in marks:
-            await self._publish(BatchType.PAGE, strangers=joined)
-        self._watch.version, held_up = version, self.progress.refusals > refusals
-        await self._publish(BatchType.END, resource_version=version, gap=held_up, crowded=crowded)
+        self._watch.version = version
+        await self._publish(BatchType.END, resource_version=version, gap=self.progress.refusals > refusals)
         self._state = _State.WATCHING
 
     async def _watch_until_asked(self) -> None:

@@ -5,13 +5,9 @@ asked what it held at that version, and the change is published as what it was.
 
 In a feed that filters by owner, a stranger's creation and deletion are published as a mark, and its edits
 not at all. To notice that an object becomes a stranger, the sieve keeps the keys of those that are none.
-
-A listing leaves out the marks of a *crowded* namespace, which has many strangers and nothing of ours, and
-names the namespace instead. A controller seldom looks there, and when it does it asks the API server.
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,14 +15,12 @@ from typing import Any
 
 import msgspec
 
-from decklog.data.filters import MARK_BYTES, stranger_mark
+from decklog.data.filters import stranger_mark
 from decklog.data.objects import Item, Key, version_number
 from decklog.data.streams.events import Change, ChangeType, Feed
 from decklog.watcher.source import Source
 
 _QUESTIONS_AT_ONCE = 16
-_CROWD = 2**60  # The marks of fewer take under a kilobyte, and spare a request for each first child.
-_MARKS_IN_A_PAGE = 2**15
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -66,18 +60,17 @@ class Sifted:
     """What is to be published. It is false if that is nothing."""
 
     changes: list[Change] = field(default_factory=list)
-    strangers: dict[Key, bool] = field(default_factory=dict)
-    """Whether they now exist."""
+    strangers: dict[bytes, bool] = field(default_factory=dict)
+    """By their marks, whether they now exist."""
 
     def __bool__(self) -> bool:
         return bool(self.changes or self.strangers)
 
     def batch_fields(self) -> dict[str, Any]:
-        strangers = self.strangers.items()
         return {
             "changes": self.changes,
-            "strangers": b"".join(stranger_mark(key) for key, exists in strangers if exists),
-            "strangers_gone": b"".join(stranger_mark(key) for key, exists in strangers if not exists),
+            "strangers": b"".join(mark for mark, exists in self.strangers.items() if exists),
+            "strangers_gone": b"".join(mark for mark, exists in self.strangers.items() if not exists),
         }
 
 
@@ -88,33 +81,13 @@ class Sieve:
         self._kind, self._filter = feed.kind, feed.filter
         self._source = source
         self._published: set[Key] = set()
-        self._listed_marks: defaultdict[str, bytearray] = defaultdict(bytearray)  # By namespace.
-        self._were_used: set[str] = set()  # The namespaces that had something of ours before this listing.
         self._asking = asyncio.Semaphore(_QUESTIONS_AT_ONCE)
 
     def begin_listing(self) -> None:
-        self._were_used.update(key.namespace for key in self._published)
         self._published.clear()
-        self._listed_marks.clear()
 
-    def page(self, items: Iterable[Item]) -> list[Change]:
-        """Marks are held back until the listing ends."""
-        sifted = self._sift(Change(ChangeType.ADDED, item) for item in items)
-        for key in sifted.strangers:
-            self._listed_marks[key.namespace] += stranger_mark(key)
-        return sifted.changes
-
-    def end_listing(self) -> tuple[list[bytes], tuple[str, ...]]:
-        """The listing's marks, joined into pages, and the crowded namespaces, whose marks are left out."""
-        listed, used = self._listed_marks, {"", *self._were_used, *(key.namespace for key in self._published)}
-        crowded = {name for name in listed.keys() - used if len(listed[name]) >= _CROWD * MARK_BYTES}
-        marks, size = (
-            b"".join(listed[name] for name in listed.keys() - crowded),
-            _MARKS_IN_A_PAGE * MARK_BYTES,
-        )
-        listed.clear()
-        self._were_used.clear()
-        return [marks[at : at + size] for at in range(0, len(marks), size)], tuple(sorted(crowded))
+    def page(self, items: Iterable[Item]) -> Sifted:
+        return self._sift(Change(ChangeType.ADDED, item) for item in items)
 
     async def events(self, changes: Sequence[Change]) -> Sifted:
         """Raises ApiError if the server cannot be asked."""
@@ -148,7 +121,7 @@ class Sieve:
         (self._published.add if is_ours else self._published.discard)(key)
         was_stranger = not was_ours and change.type is not ChangeType.ADDED
         if (is_stranger := not (is_ours or deleted)) != was_stranger:
-            sifted.strangers[key] = is_stranger
+            sifted.strangers[stranger_mark(key)] = is_stranger
         if was_ours and is_stranger:
             return change, Change(ChangeType.LEFT, change.item)  # Its former owner must hear of the edit.
         return (Change(change.type, change.item, entered=was_stranger),) if was_ours or is_ours else ()

@@ -129,10 +129,8 @@ class Context(Client, Generic[S]):
         require_in_scope(self._controller, kind, key.namespace, self.key.namespace)
         check_get(self._controller, kind, key)
         item = self._journal.get(kind, key)
-        if item is None and name:
-            feed = self._controller.filters[kind]
-            if feed.can_be_crossed or (kind, key) in self._journal.unmarked:
-                self._absences.assume(kind, key, feed)
+        if item is None and name and (feed := self._controller.filters[kind]).can_be_crossed:
+            self._absences.assume(kind, key, feed)
         return self._decode(model, item) if item else None
 
     def list(

@@ -12,13 +12,11 @@ import msgspec
 
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.selectors import field_terms, field_value, label_terms
-from decklog.errors import ApiError, NotFound
+from decklog.errors import ApiError
 
 STRANGER = "Stranger"
 """The reason of a `stranger_error`."""
-UNMARKED = "Unmarked"
-"""The reason of an `unmarked_error`."""
-MARK_BYTES = 8
+_MARK_BYTES = 8
 _IDENTITY = ("metadata.name", "metadata.namespace")
 _METADATA_ONLY = b'{"metadataOnly":true,'
 
@@ -149,11 +147,6 @@ def stranger_error(kind: Kind, key: Key, filter: Filter) -> ApiError:
     )
 
 
-def unmarked_error(kind: Kind, key: Key) -> NotFound:
-    """How a back end says that an object is absent unless it is a stranger. No reconciler sees it."""
-    return NotFound(f"{kind.ref(*key)} is not cached, and a stranger may have its name", 404, UNMARKED)
-
-
 def is_metadata_only(body: bytes) -> bool:
     """Whether this is what `Filter.trim` has left of an object."""
     return body.startswith(_METADATA_ONLY)
@@ -172,8 +165,8 @@ def is_written_by(managers: Collection[str], body: bytes) -> bool:
 
 def stranger_mark(key: Key) -> bytes:
     """Stands for a stranger's namespace and name. Two keys share one only by a chance of 1 in 2**64."""
-    return hashlib.blake2b(str(key).encode(errors="replace"), digest_size=MARK_BYTES).digest()
+    return hashlib.blake2b(str(key).encode(errors="replace"), digest_size=_MARK_BYTES).digest()
 
 
 def split_marks(joined: bytes) -> Iterator[bytes]:
-    return (joined[at : at + MARK_BYTES] for at in range(0, len(joined), MARK_BYTES))
+    return (joined[at : at + _MARK_BYTES] for at in range(0, len(joined), _MARK_BYTES))

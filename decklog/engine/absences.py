@@ -4,8 +4,6 @@ The API server says nothing of the objects outside a selector, so the cache cann
 that does not exist. `Context.get` cannot wait to ask, and returns None. The server is asked before the
 reconcile changes anything or ends. If the object is there after all, the reconcile meets a Conflict, and in
 the retry `get` raises the error that names the declaration to add.
-
-The same goes for a namespace that is so crowded with strangers that the cache has no marks of them.
 """
 
 import asyncio
@@ -42,7 +40,7 @@ class Absences:
                 (kind, key), selector = next(iter(self._assumed.items()))
                 with suppress(NotFound):
                     body = await self._journal.read(Op.FETCH, Target(kind, *key))
-                    if not selector.admits(kind, body):  # Otherwise its event is on the way.
+                    if not selector.selects(kind, body):  # Otherwise its event is on the way.
                         self.outside[kind, key] = selector
                 self.withdraw(kind, key)
         for (kind, key), selector in self.outside.items():

@@ -79,10 +79,9 @@ class Ensuring:
 
     async def run(self) -> Item:
         """The object afterwards."""
-        kind, key = self._target.kind, Key(self.ref.namespace, self.ref.name)
+        kind = self._target.kind
         try:
-            found = self._journal.get(kind, key)
-            self._look_first |= (kind, key) in self._journal.unmarked
+            found = self._journal.get(kind, Key(self.ref.namespace, self.ref.name))
         except ApiError as error:
             if error.reason != STRANGER:
                 raise

@@ -13,7 +13,6 @@ from typing import Any
 
 import msgspec
 
-from decklog.data.filters import UNMARKED
 from decklog.data.objects import Item, Key, Kind, Ref, digest
 from decklog.data.redaction import MASK, masked_secret
 from decklog.data.streams.lists import Piece, cut
@@ -74,8 +73,6 @@ class Journal:
         self.before_change: Callable[[], Awaitable[None]] | None = None
         """Awaited before each write and effect, which it may refuse."""
         self._began = time.monotonic_ns()
-        self.unmarked: set[tuple[Kind, Key]] = set()
-        """What `get` has returned None for, though a stranger may have the name."""
         self._closed = False
         self._writers: set[asyncio.Task[Any] | None] = set()
         self._gets: dict[tuple[Kind, Key], Item | None] = {}
@@ -107,11 +104,7 @@ class Journal:
                 item = self._gets[kind, key] = self.backend.get(kind, key)
             except ApiError as error:
                 self.reads.append(Read(Op.GET, ref, failure=Failure.of(error)))
-                if error.reason != UNMARKED:
-                    raise
-                self._gets[kind, key] = None
-                self.unmarked.add((kind, key))
-                return None
+                raise
             self.reads.append(Read(Op.GET, ref, "", item.digest if item else ""))
             if item:
                 self.cached[item.digest] = item.body

@@ -17,6 +17,7 @@ from decklog.admission.configurations import Address
 from decklog.api.controller import Controller
 from decklog.api.declaring.watches import EVERY, Every
 from decklog.bus import Bus, NatsOptions
+from decklog.data.filters import stranger_mark
 from decklog.data.objects import Item, Key, parse_page
 from decklog.data.streams.events import Feed
 from decklog.data.streams.records import Outcome, Record, Write
@@ -356,7 +357,7 @@ class Rig(Cluster):
         except NotFound:
             listed = []
         strangers = {item.key for item in listed if feed.filter.is_stranger(item.body)}
-        if self.worker.cache.feeds[feed].wrong_marks(strangers):
+        if set(map(stranger_mark, strangers)) != self.worker.cache.feeds[feed].strangers:
             return False
         live = {item.key: item.resource_version for item in listed if item.key not in strangers}
         items = self.worker.cache.tables[feed.subset].items

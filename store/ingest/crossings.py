@@ -31,20 +31,14 @@ def endings(
 ) -> Iterator[tuple[Any, ChangeType]]:
     """Those of the view's rows that the feed had, with what it means that its listing lacks them.
 
-    Under a selector, or in a crowded namespace, the object may have left or been deleted. It is stored as
-    having left.
+    Under a selector, the object may have left or been deleted. It is stored as having left.
     """
     feed, selector = end.feed, end.feed.filter
     if not selector.is_partial:
         yield from ((row, ChangeType.DELETED) for row in rows)
         return
-    crowded = set(end.crowded)
     bodies = contents.load(tx, [row.digest.hex() for row in rows])
     for row in rows:
         if row.feed == feed_id or feed.may_have(bodies[row.digest.hex()]):
-            may_exist = (
-                selector.can_be_crossed
-                or row.namespace in crowded
-                or stranger_mark(Key(row.namespace, row.name)) in strangers()
-            )
+            may_exist = selector.can_be_crossed or stranger_mark(Key(row.namespace, row.name)) in strangers()
             yield row, ChangeType.LEFT if may_exist else ChangeType.DELETED

@@ -19,7 +19,7 @@ from cachetools import LRUCache
 
 from decklog.api.controller import Controller
 from decklog.api.declaring.watches import cached_item, cached_items
-from decklog.data.filters import EVERYTHING, Filter, stranger_error, unmarked_error
+from decklog.data.filters import EVERYTHING, Filter, stranger_error
 from decklog.data.objects import Item, Key, Kind, Ref
 from decklog.data.streams.records import Intent, Op, Verb, Write
 from decklog.data.streams.settlements import Settlement
@@ -109,8 +109,6 @@ class LiveBackend:
         item = cached_item(self._view, kind, key)
         if item is None and (kind, key) in self.outside:
             raise stranger_error(kind, key, self.filter_of(kind))
-        if item is None and self._view.is_crowded(kind, key.namespace):
-            raise unmarked_error(kind, key)
         return item
 
     def filter_of(self, kind: Kind) -> Filter:

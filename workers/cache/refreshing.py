@@ -24,6 +24,7 @@ from contextlib import aclosing, suppress
 
 import msgspec
 
+from decklog.data.filters import stranger_mark
 from decklog.data.objects import Item, Key, Kind, Page, parse_event, parse_page, version_number
 from decklog.data.streams.events import Feed
 from decklog.data.table import BY_NAMESPACE, Selection
@@ -178,24 +179,24 @@ class _FeedRefresher:
             await self._kube.page(self._path, params, accept=METADATA_LIST, most_bytes=_PAGE_BYTES)
         )
 
-    async def _read_on(self, page: Page) -> tuple[dict[Key, int], set[Key]]:
+    async def _read_on(self, page: Page) -> tuple[dict[Key, int], set[bytes]]:
         """From this page to the last: the version of each object, and apart from those, the strangers."""
         versions, strangers = {}, set()
         while True:
             for item in map(Item.of, map(bytes, page.items or ())):
                 if self._feed.filter.is_stranger(item.body):
-                    strangers.add(item.key)
+                    strangers.add(stranger_mark(item.key))
                 else:
                     versions[item.key] = version_number(item.resource_version)
             if not page.metadata.token:
                 return versions, strangers
             page = await self._page(page.metadata.token, PAGE_SIZE)
 
-    def _differences(self, version: int, versions: dict[Key, int], strangers: set[Key]) -> set[_Difference]:
+    def _differences(self, version: int, versions: dict[Key, int], strangers: set[bytes]) -> set[_Difference]:
         """Where the cache has neither what the server had at this version, nor something newer."""
         state = self._state
         cached = {item.key: version_number(item.resource_version) for item in self._cached()}
-        found: set[_Difference] = {(mark, 0) for mark in state.wrong_marks(strangers)}
+        found: set[_Difference] = {(mark, 0) for mark in state.strangers ^ strangers}
         for key in {key for key, _ in cached.items() ^ versions.items()}:
             listed = versions.get(key, 0)
             if cached.get(key, 0) <= version if state.has(key.namespace) else listed > state.version:

@@ -64,19 +64,12 @@ class FeedState:
     strangers: set[bytes] = field(default_factory=set)
     """The marks of the objects that exist, and that a filter by owner leaves out."""
     staged_strangers: set[bytes] = field(default_factory=set)
-    crowded: frozenset[str] = frozenset()
-    """The namespaces in which a stranger may have no mark."""
     partitions: int = ALL
     """The partitions of namespaces whose objects are kept. Only `decklog.workers.cache.shard` changes it."""
 
     def has(self, namespace: str) -> bool:
         """Whether that namespace's objects are kept. The empty name stands for all namespaces."""
         return self.partitions == ALL or bool(namespace and namespace_bit(namespace) & self.partitions)
-
-    def wrong_marks(self, strangers: Iterable[Key]) -> set[bytes]:
-        """The marks that it lacks or should not have, if these are all the strangers."""
-        needed = {stranger_mark(key): key.namespace not in self.crowded for key in strangers}
-        return {mark for mark in self.strangers ^ needed.keys() if needed.get(mark, True)}
 
     def narrowed(self, batch: Batch) -> Batch:
         """The batch without the changes to objects that are not kept."""
@@ -182,9 +175,7 @@ class Cache:
                 state.staged[key] = same if same and same.digest == change.item.digest else change.item
         elif state.staged is not None:
             listing, state.staged = state.staged, None
-            state.crowded |= frozenset(batch.crowded)  # A webhook's thread must find one or the other.
             state.strangers, state.staged_strangers = state.staged_strangers, set()
-            state.crowded = frozenset(batch.crowded)
             state.absent, state.problem = batch.absent, ""
             known_until, state.version = state.version, version_number(batch.resource_version)
             changes = self._replace(batch.feed, listing)
@@ -203,12 +194,7 @@ class Cache:
 
     def _may_exist(self, feed: Feed, key: Key) -> bool:
         """Whether an object that the feed lacks may still exist, outside the feed's filter."""
-        state = self.feeds[feed]
-        return (
-            feed.filter.can_be_crossed
-            or key.namespace in state.crowded
-            or stranger_mark(key) in state.strangers
-        )
+        return feed.filter.can_be_crossed or stranger_mark(key) in self.feeds[feed].strangers
 
     def _has_our_annotations(self, batch: Batch) -> bool:
         published = batch.annotations or ()
@@ -278,11 +264,6 @@ class Reader:
 
     def is_watched(self, kind: Kind, namespace: str) -> bool:
         return (state := self._state(kind, namespace)) is not None and state.has(namespace)
-
-    def is_crowded(self, kind: Kind, namespace: str) -> bool:
-        """Whether `get` may return None for a stranger there."""
-        state = self._state(kind, namespace) if self._filters[kind].owner else None
-        return state is not None and namespace in state.crowded
 
     def _state(self, kind: Kind, namespace: str) -> FeedState | None:
         for feed in self._cache.feeds_in(kind, namespace):

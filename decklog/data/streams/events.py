@@ -124,8 +124,6 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
     """In a feed that filters by owner, on PAGE and EVENTS: the joined marks of strangers that now exist."""
     strangers_gone: bytes = b""
     """Likewise, of those that were deleted or are strangers no more. No mark is in both."""
-    crowded: tuple[str, ...] = ()
-    """On an END: the namespaces in which a stranger may have no mark, until the next listing."""
     writers: tuple[str, ...] | None = None
     """Set if the feed is sparse, so that history keeps only the objects that mattered: the field managers
     of the controllers."""

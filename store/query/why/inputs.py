@@ -11,7 +11,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from decklog.data.answers import metadata_of
-from decklog.data.filters import UNMARKED
 from decklog.data.objects import Item, Ref, digest
 from decklog.data.streams.events import ENDINGS, ChangeType
 from decklog.data.streams.lists import named_by
@@ -76,7 +75,7 @@ def event_change(
 
 def changed_since(tx: Transaction, record: Record, previous: Record) -> Iterator[Change | None]:
     """The changes of the cached objects that both reconciles read. None stands for one that is not stored."""
-    earlier = {(read.op, read.ref, read.query): read.result for read in previous.reads if _answered(read)}
+    earlier = {(read.op, read.ref, read.query): read.result for read in previous.reads if not read.failure}
     seen = {read.result for read in previous.reads} | {write.after for write in previous.writes}
     seen |= {write.after for write in record.writes}
     for ref, old, new in islice(_differing(tx, record, earlier, seen), _OBJECTS):
@@ -90,10 +89,6 @@ def changed_since(tx: Transaction, record: Record, previous: Record) -> Iterator
             yield last
             if last.type is not ChangeType.ADDED:
                 yield from islice(_back_to(tx, last, seen | {old}), _CHANGES_OF_EACH)
-
-
-def _answered(read: Read) -> bool:
-    return read.failure is None or read.failure.reason == UNMARKED  # To the reconciler, that was an absence.
 
 
 def _back_to(tx: Transaction, change: Change, seen: set[str]) -> Iterator[Change]:
@@ -120,12 +115,7 @@ def _differing(
     for read in record.reads:
         asked = (read.op, read.ref, read.query)
         # A later answer to the same question shows the reconcile's own writes.
-        if (
-            read.op not in (Op.GET, Op.LIST)
-            or not _answered(read)
-            or asked in compared
-            or asked not in earlier
-        ):
+        if read.op not in (Op.GET, Op.LIST) or read.failure or asked in compared or asked not in earlier:
             continue
         compared.add(asked)
         if read.result == earlier[asked]:
