@@ -215,7 +215,11 @@ async def test_each_object_is_as_it_was_at_the_call_or_later(monkeypatch):
         await world.refresher.wait_fresh({KIND}, time.monotonic())
         for change in world.log[called:]:
             allowed[change.item.name].add(None if change.type == "deleted" else world.expected(change.item))
-        assert world.listings or all(world.shown(name) in allowed[name] for name in allowed), seed
+        for _ in range(0 if world.listings else len(world.log) - world.streamed + 1):
+            assert all(world.shown(name) in allowed[name] for name in allowed), seed
+            await world.stream()  # What the stream still has must not take an object back in time.
+        for name in "" if world.listings else allowed:
+            assert world.shown(name) == world.expected(world.objects.get(name)), seed
         assert world.busy or not world.listings, seed
         listed += world.listings
     assert listed < 6  # One stranger can come or go twice, just after each of two answers.

@@ -3,7 +3,8 @@
 A list request tells the server's version. But that counts the changes to all kinds, so a quiet feed never
 reaches it, and something else has to show that the feed lacks nothing:
 
-- A feed that fits in one page is compared with that page, which has only metadata.
+- A feed that fits in one page is compared with that page, which has only metadata. Changes that cancel
+  out may still be on their way then, and the cache is told to pass them over.
 - For a larger one, a short watch of our own replays what has happened since the cache's version. A later
   change or a bookmark shows that there is no more. Then the cache need only reach the last of those changes.
 - A bookmark has the version of the server's watch cache, which keeps up with other kinds only from Kubernetes
@@ -33,7 +34,7 @@ from decklog.kube.client import METADATA, METADATA_LIST, KubeClient, path_of
 from decklog.kube.served import served_kind
 from decklog.loop.clock import loop_clock
 from decklog.workers.cache.following import Follower
-from decklog.workers.cache.view import Cache
+from decklog.workers.cache.view import Cache, Comparison
 
 log = logging.getLogger("decklog.worker")
 
@@ -102,7 +103,7 @@ class _FeedRefresher:
 
     async def _look(self) -> set[_Difference]:
         """Wait until the cache is as new as the server is now. Returns how the two still differ."""
-        state, known = self._state, self._state.version
+        state, known, listing = self._state, self._state.version, self._state.listed
         is_large = len(self._cached()) + len(state.strangers) > PAGE_SIZE
         page = await self._page("", 1 if is_large else PAGE_SIZE)
         if (version := version_number(page.metadata.resource_version)) < max(known, 1):
@@ -113,6 +114,8 @@ class _FeedRefresher:
         versions, strangers = await self._read_on(page)
         while (differences := self._differences(version, versions, strangers)) and state.version < version:
             await self._reach(max(state.version + 1, *(listed for _, listed in differences)))
+        if not differences and state.listed == listing:
+            state.compared = Comparison(version, {key for key in versions if versions[key] > state.version})
         return differences
 
     async def _reach(self, version: int) -> None:

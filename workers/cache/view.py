@@ -16,7 +16,7 @@ puts them there through an overlay, which is the feed's `Cover`, and the cache l
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -47,6 +47,21 @@ def _went_back(old: Item | None, new: Item | None, known_until: int) -> bool:
     return version_number(new.resource_version) <= known
 
 
+class Comparison(NamedTuple):
+    """A refresh has found the feed equal to the server's at a version that the stream had not reached.
+
+    What the stream then brings up to that version cancels out, and to show it would be a step back in time.
+    """
+
+    version: int = 0
+    awaited: Collection[Key] = ()
+    """The exceptions: objects that the cache had from this worker's writes, and not yet from the stream."""
+
+    def makes_void(self, item: Item) -> bool:
+        """Whether the object was gone again, or a stranger again, at the compared version."""
+        return version_number(item.resource_version) <= self.version and item.key not in self.awaited
+
+
 @dataclass
 class FeedState:
     listed: int = 0
@@ -64,6 +79,7 @@ class FeedState:
     strangers: set[bytes] = field(default_factory=set)
     """The marks of the objects that exist, and that a filter by owner leaves out."""
     staged_strangers: set[bytes] = field(default_factory=set)
+    compared: Comparison = field(default_factory=Comparison)
     partitions: int = ALL
     """The partitions of namespaces whose objects are kept. Only `decklog.workers.cache.shard` changes it."""
 
@@ -157,11 +173,15 @@ class Cache:
             state.problem = _OLD_WATCHER if batch.annotations is None else ""
         elif batch.type is BatchType.EVENTS:
             if state.listed:
-                if batch.strangers or batch.strangers_gone:
+                version = version_number(batch.resource_version)
+                compared = state.compared if state.version < state.compared.version else None
+                if (batch.strangers or batch.strangers_gone) and not (
+                    compared and version <= compared.version
+                ):
                     state.strangers.update(split_marks(batch.strangers))
                     state.strangers.difference_update(split_marks(batch.strangers_gone))
-                self._apply_events(batch)
-                state.version = version_number(batch.resource_version)
+                self._apply_events(batch, compared)
+                state.version = version
         elif batch.type is BatchType.BEGIN:
             state.answered, state.staged, state.staged_strangers = sequence, {}, set()
         elif batch.type is BatchType.UNAVAILABLE:
@@ -176,6 +196,7 @@ class Cache:
         elif state.staged is not None:
             listing, state.staged = state.staged, None
             state.strangers, state.staged_strangers = state.staged_strangers, set()
+            state.compared = Comparison()
             state.absent, state.problem = batch.absent, ""
             known_until, state.version = state.version, version_number(batch.resource_version)
             changes = self._replace(batch.feed, listing)
@@ -204,12 +225,14 @@ class Cache:
             self._published_annotations = published
         return True
 
-    def _apply_events(self, batch: Batch) -> None:
+    def _apply_events(self, batch: Batch, compared: Comparison | None) -> None:
         feed, cover = batch.feed, self._covers.get(batch.feed)
         table, covered = self.tables[feed.subset], cover.covered() if cover else ()
         for change in batch.changes:
             item, deleted = change.item, change.type in ENDINGS
             key, new = item.key, None if deleted else item
+            if compared and not deleted and key not in covered and compared.makes_void(item):
+                continue  # Its ending is still reported, and wakes whoever cares.
             old = cover.take_event(item, deleted=deleted) if cover and key in covered else table.put(key, new)
             if change.type is ChangeType.LEFT:
                 self.on_left(feed, item)
