@@ -24,6 +24,7 @@ from decklog.sandbox import NatsServer
 
 _WIDGETS = {"large": 15_000, "small": 1500, "empty": 0}
 _LISTINGS = "decklog_listings_total"
+_FEEDS = 2  # Widgets and ConfigMaps.
 
 
 async def run(trial: Trial) -> Figures:
@@ -56,9 +57,11 @@ async def run(trial: Trial) -> Figures:
             "recorder": (recorder.cpu_seconds(), recorder.peak_memory_mb()),
             "nats": (cpu_seconds(nats.pid), peak_memory_mb(nats.pid)),
         }
+        listings = await watcher.metric(_LISTINGS)
     await widgets.check(cluster, count)
     return {
         "objects": 2 * count,
+        "listings": listings,
         "seconds_until_settled": seconds,
         **{f"{name}_cpu_seconds": cpu for name, (cpu, _) in used.items()},
         **{f"{name}_peak_memory_mb": memory for name, (_, memory) in used.items()},
@@ -78,7 +81,7 @@ async def _list_again(url: str, watcher: Program) -> None:
 
         member = Membership(bus, "worker", describe)
         beating = asyncio.create_task(member.run())
-        while await watcher.metric(_LISTINGS) < 2 * before:
+        while await watcher.metric(_LISTINGS) < before + _FEEDS:
             await asyncio.sleep(0.2)
         beating.cancel()
         await member.leave()
