@@ -136,7 +136,9 @@ class ReviewRun:
         """The verdict cannot be carried out."""
         self._judge(error, unreadable=False)
 
-    def record(self, *, reservations: tuple[Reservation, ...] = (), **details: Any) -> Record:
+    def record(
+        self, *, caller: str = "", reservations: tuple[Reservation, ...] = (), **details: Any
+    ) -> Record:
         """`details` are the record's fields that only the caller knows, such as `worker`."""
         controller, webhook, request, journal = self._controller, self.webhook, self.request, self.journal
         primary, settings = self.context.kind.ref(*request.key), self.context.settings
@@ -173,6 +175,7 @@ class ReviewRun:
                 kind=request.kind,
                 events=self.events,
                 reservations=reservations,
+                caller=caller,
             ),
             **details,
         )

@@ -39,6 +39,7 @@ def review_facts(record: Record) -> dict[str, str]:
         "Webhook": f"{admission.webhook}, which {admission.role}s",
         "Request": describe_request(record) + (", sent by this controller" if admission.own else ""),
         "Groups": ", ".join(admission.user.groups),
+        "Caller": admission.caller,
         "Verdict": _verdict(record),
         "Warnings": "; ".join(admission.warnings),
         "Reserved": "; ".join(

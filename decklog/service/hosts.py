@@ -1,8 +1,10 @@
 """Host names, and which requests cannot have come from a stranger's web page."""
 
 import ipaddress
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from urllib.parse import urlsplit
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 def bind_address(host: str) -> str | None:
@@ -18,6 +20,15 @@ def url_host(host: str) -> str:
 def is_loopback(host: str) -> bool:
     address = _address(host)
     return address.is_loopback if address else host == "localhost"
+
+
+def plain_address(peer: str) -> str:
+    """A socket for both families spells an IPv4 address as one of IPv6."""
+    return str(getattr(_address(peer), "ipv4_mapped", None) or peer)
+
+
+def is_among(host: str, networks: Iterable[Network]) -> bool:
+    return (address := _address(host)) is not None and any(address in network for network in networks)
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

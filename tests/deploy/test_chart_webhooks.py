@@ -24,7 +24,11 @@ def values(namespace="default", source=SOURCE, **webhooks):
 
 
 def test_service_leads_to_workers_that_serve_the_webhooks(render, control_plane, tmp_path):  # noqa: F811
-    documents = render(**values(certSecret="own"), worker={"shadow": True}, watchNamespaces=["default"])
+    documents = render(
+        **values(certSecret="own", callers="10.0.0.0/28, fd00::1"),
+        worker={"shadow": True},
+        watchNamespaces=["default"],
+    )
     named = {(each["kind"], each["metadata"]["name"]): each for each in documents}
     pod = named["Deployment", "decklog-worker"]["spec"]["template"]
     (container,) = pod["spec"]["containers"]
@@ -40,6 +44,7 @@ def test_service_leads_to_workers_that_serve_the_webhooks(render, control_plane,
     arguments = [each.replace("/etc/decklog/webhooks", str(tmp_path)) for each in container["args"][1:]]
     given = worker.make_context("worker", arguments).params
     assert (given["webhooks"], given["webhook_certs"]) == (("default", "decklog-webhooks"), tmp_path)
+    assert [*map(str, given["webhook_callers"])] == ["10.0.0.0/28", "fd00::1/128"]
     assert ("default", "", "secrets", "patch", "decklog-webhooks") in grants(documents, "decklog-worker")
 
     configurations = [each for each in documents if "webhooks" in each]

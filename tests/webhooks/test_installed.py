@@ -4,6 +4,8 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from datetime import timedelta
+from ipaddress import ip_network
 
 import pytest
 import trustme
@@ -12,11 +14,13 @@ from decklog import ApiError, Controller, DecklogError, Metadata
 from decklog.admission.configurations import CONFIGURATIONS
 from decklog.bus import Bus, NatsOptions
 from decklog.data.streams.admissions import Role
-from decklog.kinds import Secret
+from decklog.kinds import ConfigMap, Namespace, Secret
 from decklog.manifests import crd
 from decklog.models.resource import manifest
+from decklog.presenting.reviews import review_facts
 from decklog.replay import replay
 from decklog.sandbox import free_port
+from decklog.service.hosts import plain_address
 from decklog.workers.webhooks.certificates import LIFETIME, Certificate
 from decklog.workers.webhooks.installed import TOKEN_SECONDS
 from decklog.workers.webhooks.tokens import GRACE_SECONDS, Tokens
@@ -284,6 +288,40 @@ def test_client_certificate_is_required_once_its_authority_is_named(deployment, 
     assert deployment.send(worker, "POST", deployment.path(), asked)[0] == 403
     identity = authority.issue_cert("api-server")
     assert deployment.send(worker, "POST", deployment.path(), asked, identity=identity)[0] == 200
+
+
+def test_token_is_of_no_use_outside_the_named_networks(deployment, cluster, here, caplog):
+    near, far = (deployment.start(callers=(ip_network(each),)) for each in ("127.0.0.0/8", "192.0.2.0/24"))
+    assert deployment.send(far, "GET", "/readyz")[0] == 200
+    for worker, status in ((far, 403), (far, 403), (near, 200)):
+        assert deployment.send(worker, "POST", deployment.path(), review(here))[0] == status
+        cluster.call(worker.flush())
+    assert [review_facts(record)["Caller"] for record in deployment.records] == ["127.0.0.1"]
+    assert caplog.text.count("127.0.0.1 has the token, and is refused") == 1
+    assert plain_address("::ffff:192.0.2.1") == "192.0.2.1"
+
+
+def test_token_that_a_late_answer_has_shown_is_replaced_early(cluster, control_plane, tmp_path, here):
+    released = threading.Event()
+
+    def error():
+        try:
+            request(cluster, here)
+        except ApiError as refusal:
+            return str(refusal)
+
+    @(slow := Controller("slow", Namespace)).validates(ConfigMap, timeout=timedelta(seconds=1))
+    async def check(*_):
+        released.wait(30)
+
+    home = cluster.namespace(f"{here}-system")
+    with closing(Deployment(cluster, control_plane, tmp_path, slow, home=home, watched=here)) as made:
+        made.start(check_seconds=0.1)
+        path = made.path()
+        cluster.wait(lambda: path in (error() or ""))
+        released.set()
+        made.seconds_ahead = GRACE_SECONDS + 1
+        cluster.wait(lambda: made.path() != path)
 
 
 def test_token_lasts_until_the_configuration_has_a_newer_one():

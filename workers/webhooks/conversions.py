@@ -59,7 +59,7 @@ class Conversions:
         self._told: TTLCache[tuple[str, Key], None] = TTLCache(1024, _QUIET_SECONDS)
         self._recording: asyncio.Task[None] | None = None
 
-    async def answer(self, name: str, body: bytes) -> bytes:
+    async def answer(self, name: str, body: bytes, _caller: str) -> bytes:
         asked = protocol.conversion_request(body)
         if name not in self._crds:
             return protocol.unconverted(asked.uid, f"this worker has no conversions for {name}")

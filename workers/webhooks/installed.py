@@ -35,13 +35,14 @@ from decklog.api.controller import Controller
 from decklog.data.streams.admissions import Role
 from decklog.errors import Conflict, DecklogError
 from decklog.kube.client import KubeClient
+from decklog.service.hosts import Network
 from decklog.workers.webhooks.certificates import Certificate, extended
 from decklog.workers.webhooks.server import Server
 from decklog.workers.webhooks.tokens import FIXED, GRACE_SECONDS, Issue, Tokens
 from decklog.workers.webhooks.watching import Data, Watched
 
 TOKEN_SECONDS = 900
-"""How often the token in a configuration is replaced. A worker that starts replaces it too."""
+"""How often the token in a configuration is replaced. A start or a late answer has it replaced sooner."""
 
 _APPLY = "apply the output of `decklog manifests`"
 _TOKEN_KEY = "token.key"
@@ -58,6 +59,8 @@ class Installed:
     certificates: Path | None = None
     """A folder with the user's own certificate."""
     client_ca: Path | None = None
+    callers: tuple[Network, ...] = ()
+    """Where the API server's calls come from. If there are none, any address may call."""
     drain_seconds: float = 5
     """A stopping worker goes on answering for this long, while the cluster takes it out of the Service."""
     settle_seconds: float = 10
@@ -240,7 +243,8 @@ class Keeper:
             return self._tokens.successor(None)
         self._tokens.observe(role, current)
         # A worker that starts may be ending an outage, in which the token was shown to users.
-        lifetime = TOKEN_SECONDS if self._started else GRACE_SECONDS
+        is_shown = not self._started or self._tokens.may_be_shown(role, current)
+        lifetime = GRACE_SECONDS if is_shown else TOKEN_SECONDS
         return self._tokens.successor(current) if self._options.now() > current.at + lifetime else current
 
     def _bundle(self, present: bytes) -> bytes:

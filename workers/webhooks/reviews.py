@@ -54,6 +54,7 @@ class _Finished(msgspec.Struct):
     began: Position | None
     position: Position | None
     at: float
+    caller: str
 
 
 class Reviews:
@@ -91,7 +92,7 @@ class Reviews:
         self._finished: list[_Finished] = []
         self._shadowing: set[asyncio.Task[object]] = set()
 
-    async def answer(self, name: str, body: bytes) -> bytes:
+    async def answer(self, name: str, body: bytes, caller: str) -> bytes:
         asked = protocol.admission_request(body)
         hosted, webhook = self._webhooks.get(name) or (None, None)
         if hosted is None or webhook is None or not webhook.is_for(asked.operation, asked.sub_resource):
@@ -100,7 +101,7 @@ class Reviews:
             return protocol.allowing(asked.uid)
         backend = ReviewBackend(self._reads, hosted)
         request = self._request(hosted, webhook, asked, backend)
-        review = self._review(hosted, webhook, asked, request, backend)
+        review = self._review(hosted, webhook, asked, request, backend, caller)
         if not self._shadow:
             return await review
         self._shadowing.add(task := asyncio.create_task(review))
@@ -150,6 +151,7 @@ class Reviews:
         asked: AdmissionRequest,
         request: Request,
         backend: ReviewBackend,
+        caller: str,
     ) -> bytes:
         deadline = time.monotonic() + webhook.timeout_seconds - _ANSWER_SECONDS
         name, started = f"{self._ids.getrandbits(80):020x}", self._now()
@@ -175,7 +177,7 @@ class Reviews:
         if run.events and not (request.dry_run or self._shadow):
             self._events.send(hosted.controller.name, run)
         position = view.position() if view else None
-        self._record_soon(_Finished(hosted, run, backend, began, position, time.monotonic()))
+        self._record_soon(_Finished(hosted, run, backend, began, position, time.monotonic(), caller))
         if run.allowed:
             if patch and hosted.controller.selector.has_selector:
                 patch = crediting_finalizers(patch, hosted.controller, run)
@@ -217,6 +219,7 @@ class Reviews:
             # Replay must not take the cache of a position for what was true, unless the review read that.
             position = each.position if controller in current and not backend.fetched else None
             record = run.record(
+                caller=each.caller,
                 reservations=tuple(backend.reserver.made.values()) if backend.reserver else (),
                 worker=view.worker if view else "",
                 shadow=self._shadow,

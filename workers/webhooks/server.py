@@ -8,13 +8,16 @@ import ssl
 import time
 import traceback
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cachetools import TTLCache
+
 from decklog.data.streams.admissions import Role
 from decklog.errors import DecklogError
+from decklog.service.hosts import Network, is_among, plain_address
 from decklog.workers.webhooks import wire
 from decklog.workers.webhooks.certificates import Certificate
 from decklog.workers.webhooks.protocol import Malformed
@@ -23,8 +26,8 @@ from decklog.workers.webhooks.wire import Connection, Head, Refusal
 
 log = logging.getLogger("decklog.webhooks")
 
-Answerer = Callable[[str, bytes], Awaitable[bytes]]
-"""Takes the name of a webhook or a CRD, and a request's body."""
+Answerer = Callable[[str, bytes, str], Awaitable[bytes]]
+"""Takes the name of a webhook or a CRD, a request's body, and the address that it came from."""
 
 # An update carries two objects of up to 1.5 MiB, which JSON may spell in several times as much.
 _REVIEW_BYTES = 16 * 2**20
@@ -34,6 +37,7 @@ _GOODBYE_SECONDS = 1  # For a caller to read a refusal, and to answer the closin
 # The API server drops an idle connection after 90 s. If we did first, a request could cross our closing.
 _IDLE_SECONDS = 150
 _SWEEP_SECONDS = 5
+_WARNING_SECONDS = 300  # Between two log lines about one caller.
 # A burst begins when this many requests for one webhook wait together, and lasts while that keeps happening.
 _BURST_REQUESTS = 4
 _BURST_SECONDS = 0.1
@@ -42,7 +46,7 @@ _ROLES = {role.value: role for role in Role}
 
 
 class Server:
-    """With `client_ca`, a caller must also show a certificate that this authority has signed."""
+    """A caller needs a token and, if these are given, a certificate from `client_ca` and one of `callers`."""
 
     def __init__(
         self,
@@ -51,6 +55,7 @@ class Server:
         answerers: dict[Role, Answerer],
         *,
         client_ca: Path | None,
+        callers: Sequence[Network],
         refused: Callable[[int], None],
     ) -> None:
         self.certificate: Certificate | None = None
@@ -58,6 +63,7 @@ class Server:
         self._tokens = tokens
         self._answerers = answerers
         self._client_ca = client_ca
+        self._callers = callers
         self._refused = refused
         self._draining = False
         self._listening: asyncio.Server | None = None
@@ -65,6 +71,7 @@ class Server:
         self._busy: set[Connection] = set()  # Those with a request that has no answer yet.
         self._round: deque[str] = deque(maxlen=32)  # The webhooks that have answered since none was busy.
         self._burst_until = 0.0
+        self._turned_away: TTLCache[str, None] = TTLCache(256, _WARNING_SECONDS)
 
     async def present(self, certificate: Certificate) -> None:
         """Serve new connections with this certificate. The first call starts listening."""
@@ -122,9 +129,11 @@ class Server:
         connection.deadline = time.monotonic() + _BODY_SECONDS
         self._connections.add(connection)
         try:
+            caller = plain_address((connection.transport.get_extra_info("peername") or [""])[0])
+            is_known = self._is_known(connection, caller)
             with suppress(OSError):  # The caller has gone.
                 try:
-                    while await self._exchange(connection):
+                    while await self._exchange(connection, caller, is_known):
                         pass
                 except Refusal as refusal:
                     await self._refuse(connection, refusal)
@@ -133,24 +142,30 @@ class Server:
             self._busy.discard(connection)
             connection.transport.close()
 
-    async def _exchange(self, connection: Connection) -> bool:
+    def _is_known(self, connection: Connection, caller: str) -> bool:
+        certified = self._client_ca is None or connection.transport.get_extra_info("peercert")
+        return bool(certified) and (not self._callers or is_among(caller, self._callers))
+
+    async def _exchange(self, connection: Connection, caller: str, is_known: bool) -> bool:
         """Answer one request. Returns whether another may follow."""
         head = await connection.read_head()
         connection.deadline = time.monotonic() + _BODY_SECONDS
         if head.path == "/readyz" and head.method == b"GET":
             connection.write(wire.text_response(*((503, "stopping") if self._draining else (200, "ok"))))
             return False
-        role, name, length = self._admit(connection, head)
+        role, name, length = self._admit(head, caller, is_known)
         body = await connection.read(length)
         connection.deadline = math.inf  # A handler has its own.
         try:
-            answer = await self._answerers[role](name, body)
+            answer = await self._answerers[role](name, body, caller)
         except Malformed as error:
             raise Refusal(400, str(error)) from None
         except Exception as error:  # Its message could hold a Secret's value.
             place = "".join(traceback.format_tb(error.__traceback__))
             log.error("a request got no answer: %s\n%s", type(error).__name__, place)
             raise Refusal(500, "the worker failed; its log has the cause") from None
+        if connection.has_ended:
+            self._tokens.note_late_answer()
         last = head.is_last or self._draining
         connection.write(wire.json_response(answer, last=last))
         connection.deadline = time.monotonic() + _IDLE_SECONDS
@@ -179,13 +194,20 @@ class Server:
         if not self._busy:
             time.sleep(_REST_SECONDS)  # Unlike a timer, this keeps requests from waking the thread.
 
-    def _admit(self, connection: Connection, head: Head) -> tuple[Role, str, int]:
+    def _admit(self, head: Head, caller: str, is_known: bool) -> tuple[Role, str, int]:
         if head.method != b"POST":
             raise Refusal(404, "this port takes reviews from the API server, and GET /readyz")
         _, kind, name, token, *_ = (*head.path.split("/"), "", "", "")
         role = _ROLES.get(kind)
-        certified = self._client_ca is None or connection.transport.get_extra_info("peercert")
-        if role is None or not (certified and self._tokens.admits(role, token)):
+        has_token = role is not None and self._tokens.admits(role, token)
+        if has_token and not is_known and caller not in self._turned_away:
+            self._turned_away[caller] = None
+            log.warning(
+                "%s has the token, and is refused: if it is the API server, "
+                "check --webhook-callers and --webhook-client-ca",
+                caller,
+            )
+        if role is None or not (has_token and is_known):
             raise Refusal(403, "only the API server may call this webhook")
         if head.length is None:
             raise Refusal(411, "state the body's length with one Content-Length")

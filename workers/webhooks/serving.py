@@ -21,7 +21,7 @@ from prometheus_client import CollectorRegistry
 from decklog.data.claims import COMMON_NAMESPACE
 from decklog.data.objects import Kind
 from decklog.data.streams.admissions import Role
-from decklog.data.streams.records import Record
+from decklog.data.streams.records import Outcome, Record
 from decklog.engine.journal import Journal
 from decklog.errors import ApiError, DecklogError
 from decklog.kube.client import KubeClient, path_of
@@ -177,12 +177,13 @@ class Webhooks:
         )
         self._conversions = Conversions(hosted, reads, metrics, self._recorded, self._now)
         answerers: dict[Role, Answerer] = dict.fromkeys((Role.VALIDATE, Role.MUTATE), self._reviews.answer)
-        tokens = Tokens(installed.now if installed else time.time)
+        self._tokens = tokens = Tokens(installed.now if installed else time.time)
         self._server = server = Server(
             listener,
             tokens,
             answerers | {Role.CONVERT: self._conversions.answer},
             client_ca=installed.client_ca if installed else None,
+            callers=installed.callers if installed else (),
             refused=lambda status: metrics.refusals.labels(status).inc(),
         )
         metrics.expiry.set_function(lambda: server.certificate.expires if server.certificate else 0)
@@ -251,6 +252,8 @@ class Webhooks:
         await self._conversions.flush()
 
     def _recorded(self, record: Record, journal: Journal | None) -> None:
+        if record.outcome is Outcome.TIMEOUT:
+            self._tokens.note_late_answer()
         self.outbox.put(record, journal.inputs if journal else ())
         if self.on_record is not None:
             cached = journal.cached if journal else {}

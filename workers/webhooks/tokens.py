@@ -38,6 +38,7 @@ class Tokens:
         self._now = now
         self._current = {Role.CONVERT: FIXED}
         self._genuine: dict[tuple[Role, str], Issue] = {}
+        self._shown: dict[Role, Issue] = {}
 
     def use_key(self, key: bytes) -> None:
         if key != self._key:
@@ -69,6 +70,13 @@ class Tokens:
         """The configuration now holds this token."""
         if self._current.get(role) != issue:
             self._current[role], self._genuine = issue, {}
+
+    def note_late_answer(self) -> None:
+        """The API server may have given up on a request, and shown its sender a current token."""
+        self._shown = dict(self._current)
+
+    def may_be_shown(self, role: Role, issue: Issue) -> bool:
+        return self._shown.get(role) == issue
 
     def admits(self, role: Role, token: str) -> bool:
         if (issue := self.issue_of(role, token)) is None:

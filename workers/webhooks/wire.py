@@ -69,7 +69,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._received = bytearray()
         self._news: asyncio.Future[None] | None = None
-        self._is_paused = self._has_ended = False
+        self._is_paused = self.has_ended = False
 
     def connection_made(self, transport: Any) -> None:
         self.transport, self.task = transport, self._loop.create_task(self._converse(self))
@@ -83,7 +83,7 @@ class Connection(asyncio.Protocol):
         self._tell()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._has_ended = True
+        self.has_ended = True
         self._tell()
 
     def pause_writing(self) -> None:
@@ -112,7 +112,7 @@ class Connection(asyncio.Protocol):
         return body
 
     def write(self, data: bytes) -> None:
-        if not (self._has_ended or self.transport.is_closing()):
+        if not (self.has_ended or self.transport.is_closing()):
             self.transport.write(data)
 
     async def drain(self) -> None:
@@ -121,7 +121,7 @@ class Connection(asyncio.Protocol):
             await self._more(reading=False)
 
     def _more(self, *, reading: bool = True) -> asyncio.Future[None]:
-        if self._has_ended:
+        if self.has_ended:
             raise ConnectionResetError
         if self._is_paused and reading:
             self._is_paused = False

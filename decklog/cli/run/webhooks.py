@@ -1,6 +1,7 @@
 """The options by which `decklog worker` and `decklog run` serve webhooks, and the start of those."""
 
 import functools
+import ipaddress
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,7 +14,7 @@ import click
 from decklog.admission.configurations import PORT, Address
 from decklog.cli.options import Command, combined, option
 from decklog.errors import DecklogError
-from decklog.service.hosts import host_name, is_loopback
+from decklog.service.hosts import Network, host_name, is_loopback
 from decklog.workers.loading import Hosted
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class WebhookOptions:
     port: int
     certificates: Path | None
     client_ca: Path | None
+    callers: tuple[Network, ...]
 
     @asynccontextmanager
     async def serving(
@@ -66,6 +68,12 @@ class WebhookOptions:
         place: Installed | Local = Local(credentials=kubeconfig.load)
         if self.address:
             place = Installed(**vars(self))
+            if not (self.client_ca or self.callers or is_loopback(self.host)):
+                log.warning(
+                    "whoever can read the webhook configurations and reach port %d can put false reviews "
+                    "in history: pass --webhook-client-ca or --webhook-callers",
+                    self.port,
+                )
         webhooks = Webhooks(
             hosted,
             place,
@@ -92,6 +100,13 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address
     return Address(*parts)
 
 
+def _networks(_: click.Context, __: click.Parameter, text: str | None) -> tuple[Network, ...]:
+    try:
+        return tuple(map(ipaddress.ip_network, (text or "").replace(",", " ").split()))
+    except ValueError as error:
+        raise click.BadParameter(f"{error}: write them like 10.0.0.0/28,10.0.1.5") from None
+
+
 def _gathered(command: Command) -> Command:
     @functools.wraps(command)
     def gathered(
@@ -99,12 +114,17 @@ def _gathered(command: Command) -> Command:
         webhook_port: int,
         webhook_certs: Path | None,
         webhook_client_ca: Path | None,
+        webhook_callers: tuple[Network, ...],
         **arguments: Any,
     ) -> Any:
-        if webhooks is None and (webhook_certs or webhook_client_ca):
-            raise click.UsageError("--webhook-certs and --webhook-client-ca go with --webhooks")
+        if webhooks is None and (webhook_certs or webhook_client_ca or webhook_callers):
+            raise click.UsageError(
+                "--webhook-certs, --webhook-client-ca and --webhook-callers go with --webhooks"
+            )
         host = click.get_current_context().params["host"]
-        options = WebhookOptions(webhooks, host, webhook_port, webhook_certs, webhook_client_ca)
+        options = WebhookOptions(
+            webhooks, host, webhook_port, webhook_certs, webhook_client_ca, webhook_callers
+        )
         return command(webhooks=options, **arguments)
 
     return gathered
@@ -129,6 +149,12 @@ webhook_options = combined(
         "--webhook-client-ca",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         help="Also require a client certificate that this CA has signed.",
+    ),
+    option(
+        "--webhook-callers",
+        metavar="NETWORKS",
+        callback=_networks,
+        help="Take calls only from these addresses or networks, separated by commas.",
     ),
     _gathered,
 )

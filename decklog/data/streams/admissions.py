@@ -82,3 +82,5 @@ class Admission(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind | None = None
     """The object's kind, if the webhook is for every kind. The record then has only the object's metadata."""
     reservations: tuple[Reservation, ...] = ()
+    caller: str = ""
+    """The address that the review came from. All else about the request is that caller's word."""

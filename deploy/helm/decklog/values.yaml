@@ -19,6 +19,7 @@ webhooks:
   manifests: "" # With --set-file, the output of `decklog manifests --webhooks`.
   certSecret: "" # Your own tls.crt, tls.key and ca.crt. Without it, the workers make and renew a certificate.
   clientCaSecret: "" # ca.crt: also require a client certificate that this CA has signed.
+  callers: "" # Take calls only from these networks, such as "10.0.0.0/28,10.0.1.5": those of the API server.
 
 # What this cluster is called in NATS and SQL. Clusters that share either need different names.
 cluster: default

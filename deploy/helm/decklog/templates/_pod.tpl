@@ -92,6 +92,7 @@ labels: {{- include "decklog.selector" . | nindent 2 }}
       {{- $_ := set $mounts "webhooks-client-ca" . }}
       {{- $args = append $args "--webhook-client-ca=/etc/decklog/webhooks-client-ca/ca.crt" }}
     {{- end }}
+    {{- with $.Values.webhooks.callers }}{{ $args = append $args (print "--webhook-callers=" .) }}{{ end }}
   {{- end }}
 {{- else if eq $part "recorder" }}
   {{- /* YAML reads `off` as false. */}}
