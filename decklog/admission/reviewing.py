@@ -25,7 +25,7 @@ from decklog.data.streams.admissions import OBJECT, OLD_OBJECT, Admission, Emitt
 from decklog.data.streams.records import DENIAL_CODE, Failure, Op, Outcome, Read, Record
 from decklog.engine.backend import Backend
 from decklog.engine.emitting import EVENT_MESSAGE_LIMIT
-from decklog.engine.journal import Journal
+from decklog.engine.secret_fields import refuse_mask
 from decklog.errors import DecklogError, InvalidObject
 from decklog.models.resource import Resource, to_data
 from decklog.models.secret import HANDLE_PREFIX, refuse_handle_as_text
@@ -53,7 +53,7 @@ class ReviewRun:
         id: str,
         started: float,
     ) -> None:
-        self.journal = Journal(backend)
+        self.journal = controller.masking.journal(backend)
         self.context = AdmissionContext(
             self.journal, controller, settings, webhook.model, request, id=id, started=started
         )
@@ -68,7 +68,7 @@ class ReviewRun:
         self.changed: dict[str, Any] | None = None
         """The whole object after that change."""
         self.patch = b""
-        """For a Secret it has handles and masks, and is only for the record."""
+        """For a Secret or secret fields it has handles and masks, and is only for the record."""
         self.duration = 0.0
         self._controller = controller
         self._started = started
@@ -203,6 +203,10 @@ class ReviewRun:
             recorded = masked_secret(
                 changed, shown, lambda text: text if text.startswith(HANDLE_PREFIX) else MASK
             )
+        elif self._controller.masking.cover(kind := self.context.kind):
+            # Only a mask that the handler has copied is still there once its change is carried over.
+            unmasked = _decode(request.object.replace(MASK.encode(), b""))
+            refuse_mask(kind.ref(*request.key), _encode(carried_over(unmasked, old, result)))
         if operations := json_patch(data, recorded):
             patch = _encode(operations)
             if _HANDLE in patch and not (webhook.kind.is_secret or _HANDLE in request.object):

@@ -282,6 +282,17 @@ class Controller(WebhookDeclarations[S], Generic[P, S]):
         self._note_index(kind_of(model))
         return Index(name, indexed)
 
+    def secret_fields(self, model: type[Resource], *paths: str) -> None:
+        """Keep these fields of a kind, such as `spec.tls.key`, out of this controller's records.
+
+        Its webhooks, its live reads and the answers to its writes have `[secret]` for each string there, and
+        for kubectl's last-applied copy. It can neither cache the kind nor write to those fields.
+        """
+        if kind_of(model).is_secret or not paths:
+            raise DecklogError("give secret_fields another kind than Secret, and the paths of its fields")
+        self.masking.add(kind_of(model), paths)
+        self._refuse_cached_secret_fields()
+
     def allow(
         self,
         resource: type[Resource] | str,

@@ -20,7 +20,6 @@ from decklog.api.sync import SyncContext
 from decklog.data.objects import Key, Kind
 from decklog.data.streams.records import Failure, Outcome, Record, Trigger, TriggerType
 from decklog.engine.backend import Backend
-from decklog.engine.journal import Journal
 from decklog.errors import Conflict, Interrupted
 from decklog.loop.clock import LoopTimeout
 from decklog.loop.turns import current_usage
@@ -40,7 +39,7 @@ class ReconcileRun:
         triggers: Sequence[Trigger],
         started: float,
     ) -> None:
-        self.journal = Journal(backend)
+        self.journal = controller.masking.journal(backend)
         self.context = Context(
             self.journal, controller, settings, id=id, key=key, triggers=triggers, started=started
         )

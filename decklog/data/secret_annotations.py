@@ -41,7 +41,7 @@ def checked(patterns: Iterable[str]) -> Patterns:
                 f"{pattern!r} cannot be in secret_annotations: give an annotation's name, or a prefix that "
                 'includes its domain, such as "example.com/*"'
             )
-        if _KNOWN_COPIES.search(pattern):
+        if is_known_copy(pattern):
             raise DecklogError(
                 f"{pattern} holds a copy of a Secret's data, which history must never have: take it out of "
                 "secret_annotations, and get handles for the data with ctx.fetch"
@@ -52,7 +52,12 @@ def checked(patterns: Iterable[str]) -> Patterns:
 def matches(patterns: Patterns, name: str) -> bool:
     """`name` may be a pattern too. It then matches if all that it stands for does."""
     found = any(name.startswith(each[:-1]) if each.endswith("*") else name == each for each in patterns)
-    return found and not _KNOWN_COPIES.search(name)
+    return found and not is_known_copy(name)
+
+
+def is_known_copy(name: str) -> bool:
+    """Whether a well-known tool keeps a copy of an object in the annotation of this name."""
+    return bool(_KNOWN_COPIES.search(name))
 
 
 def covers(patterns: Patterns, others: Patterns) -> bool:

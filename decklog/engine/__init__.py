@@ -10,5 +10,6 @@
 | `absences` | The check that an object which a selector hides was not taken for absent |
 | `emitting` | The Event of a `ctx.emit` |
 | `literals` | Which of the values that a reconciler puts in a Secret are masked |
+| `secret_fields` | The masks for credentials in other kinds |
 | `ensuring`, `desired_secret` | The requests of one `ensure`, as `decklog.apply` decides them |
 """

@@ -132,6 +132,8 @@ class Reviews:
                 old, new = (body and public_metadata(kind, body, shown) for body in (old, new))
             elif kind.is_secret:  # The old one first, so that it is a changed value that gets another handle.
                 old, new = (body and backend.vault.seal(body, "") for body in (old, new))
+            if hosted.controller.masking.cover(kind):
+                old, new = hosted.controller.masking.masked(kind, old, new)
         except (msgspec.DecodeError, binascii.Error, ValueError, AttributeError, TypeError, LookupError):
             raise Malformed(f"the request's object is not a {kind.kind}") from None
         own_user = bool(self.own_user) and asked.user_info.name == self.own_user
@@ -172,8 +174,8 @@ class Reviews:
                 async with asyncio.timeout(deadline - time.monotonic()):
                     await backend.fetch_wanted()
         patch = run.patch
-        if patch and webhook.kind.is_secret:
-            patch = _secret_patch(run, bytes(asked.object), backend)
+        if patch and (webhook.kind.is_secret or hosted.controller.masking.cover(run.context.kind)):
+            patch = _unmasked_patch(run, bytes(asked.object), backend)
         if run.events and not (request.dry_run or self._shadow):
             self._events.send(hosted.controller.name, run)
         position = view.position() if view else None
@@ -237,13 +239,15 @@ class Reviews:
             self._metrics.count(*labels, seconds)
 
 
-def _secret_patch(run: ReviewRun, secret: bytes, backend: ReviewBackend) -> bytes:
-    """The same change to the Secret itself, of which the handler saw a part, with handles for values."""
+def _unmasked_patch(run: ReviewRun, body: bytes, backend: ReviewBackend) -> bytes:
+    """The same change to the object itself, of which the handler saw handles or masks for some values."""
     assert run.change is not None
-    before, target = msgspec.json.decode(secret), Target(run.webhook.kind, *run.request.key)
+    before, target = msgspec.json.decode(body), Target(run.context.kind, *run.request.key)
     try:
-        unsealed = backend.vault.unseal(msgspec.json.encode(carried_over(before, *run.change)), target)
+        after = carried_over(before, *run.change)
+        if target.kind.is_secret:
+            after = msgspec.json.decode(backend.vault.unseal(msgspec.json.encode(after), target))
     except DecklogError as error:
         run.fail(error)
         return b""
-    return msgspec.json.encode(json_patch(before, msgspec.json.decode(unsealed)))
+    return msgspec.json.encode(json_patch(before, after))

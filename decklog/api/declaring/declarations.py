@@ -15,6 +15,7 @@ from decklog.data.filters import EVERYTHING, Filter
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.selectors import field_terms, label_terms
 from decklog.data.streams.events import Feed, feeds_of
+from decklog.engine.secret_fields import SecretFields
 from decklog.errors import DecklogError
 from decklog.models.annotation_access import AnnotationAccess
 from decklog.models.resource import Resource, kind_of
@@ -41,6 +42,7 @@ class Declarations:
         """Which objects of the primary kind are reconciled."""
         self.metrics: list[Metric] = []
         self.secret_annotations = AnnotationAccess()
+        self.masking = SecretFields()
 
     @property
     def field_manager(self) -> str:
@@ -69,6 +71,14 @@ class Declarations:
     def _ask_for(self, kind: Kind, asked: Filter) -> None:
         self.asked.setdefault(kind, []).append(asked)
         self._update_filter(kind)
+        self._refuse_cached_secret_fields()
+
+    def _refuse_cached_secret_fields(self) -> None:
+        for kind in filter(self.masking.cover, self.asked):
+            raise DecklogError(
+                f"controller {self.name} cannot cache {kind}, since history would have their secret fields "
+                "from the events: use `ctx.fetch` or `ctx.fetch_all`"
+            )
 
     def _note_index(self, kind: Kind) -> None:
         """An index is of no use unless the kind can be listed by it, so the cache keeps strangers too."""

@@ -210,6 +210,7 @@ for _optional in (models.GatewayClass, DeviceClass):
 controller.allow("clusterroles.rbac.authorization.k8s.io", "bind")
 # Listing counts custom resources and finds Pods; the other two clean up terminating namespaces.
 controller.allow("*.*", "list", "delete", "patch")
+controller.secret_fields(*models.ROUTE_KEY)
 
 _NAMESPACE = ("tenant", "target_namespace")
 _RESOURCE = ("tenant", "resource", "resourcequotaindex")

@@ -9,6 +9,7 @@ from decklog import (
     Context,
     LabelSelector,
     Model,
+    Object,
     OwnerReference,
     Resource,
     View,
@@ -318,6 +319,10 @@ class GlobalResourceQuota(Child, api=API, namespaced=False):
 
 class GatewayClass(Resource, api="gateway.networking.k8s.io/v1", namespaced=False):
     pass
+
+
+ROUTE_KEY = Object.of("route.openshift.io/v1", "Route"), "spec.tls.key"
+"""An OpenShift Route may hold a private key, and both controllers come across objects of any kind."""
 
 
 def tenant_references(obj: Resource) -> list[OwnerReference]:

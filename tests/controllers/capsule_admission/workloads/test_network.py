@@ -1,7 +1,9 @@
 """What an owner's Services and Ingresses are held to."""
 
+import msgspec
+
 from decklog.manifests import crd
-from decklog.workers.controllers.capsule_admission.enforce.hostnames import Gateway, HTTPRoute
+from decklog.workers.controllers.capsule_admission.enforce.hostnames import Gateway, HTTPRoute, Route
 from tests.controllers.capsule_admission.owners import denied
 from tests.controllers.capsule_admission.workloads.objects import ingress, manifest, service
 
@@ -84,3 +86,28 @@ def test_gateway_gets_its_class_and_a_route_is_held_to_the_rules(home, rig):
     create("HTTPRoute", hostnames=["a.example"])
     with denied(r"spec.hostnames\[1\] is not allowed"):
         create("HTTPRoute", hostnames=["a.example", "b.example"])
+
+
+def test_key_of_an_openshift_route_reaches_no_record(home, rig):
+    definition = crd(Route, strict=False)
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = {
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": True,
+    }
+    rig.install(definition)
+    try:
+        spec = {"host": "a.example", "tls": {"key": "hush"}}
+        copy = {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": str(spec)}}
+        name = rig.create(manifest("route.openshift.io/v1", "Route", home.name, copy, spec=spec))["metadata"][
+            "name"
+        ]
+        rule = {"apiGroups": ["route.openshift.io"], "kinds": ["Route"], "labels": {"team": {"managed": "a"}}}
+        home.limit(rules=[{"enforce": {"action": "allow", "metadata": [rule]}}])
+        rig.wait(lambda: rig.get("routes", name, home.name)["metadata"].get("labels", {}).get("team") == "a")
+        rig.settle()
+        assert rig.get("routes", name, home.name)["spec"] == spec
+        for records in (rig.reviews(), rig.records()):
+            recorded = msgspec.msgpack.encode(records)
+            assert b"hush" not in recorded and b'"key":"[secret]"' in recorded
+    finally:
+        rig.delete("customresourcedefinitions", definition["metadata"]["name"])

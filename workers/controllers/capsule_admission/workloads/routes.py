@@ -4,13 +4,15 @@ from typing import Any
 
 from decklog import replace
 
-from ...capsule_tenant.models import GatewayClass
+from ...capsule_tenant.models import ROUTE_KEY, GatewayClass
 from ..declaration import MEMBERS, Review, controller
 from ..enforce.hostnames import Gateway, GRPCRoute, HTTPRoute, ListenerSet, Route, TLSRoute, judge_hosts
 from .bounds import EDITS, bounds_of
 from .classes import check_class
 
 ROUTES = (HTTPRoute, GRPCRoute, TLSRoute, ListenerSet, Route)
+
+controller.secret_fields(*ROUTE_KEY)
 
 
 @controller.mutates(Gateway, namespace_labels=MEMBERS, match_conditions=[EDITS])
