@@ -10,7 +10,8 @@ from decklog.errors import DecklogError
 from decklog.store.db import positions
 from decklog.store.db.database import Database
 
-_STALLED_SECONDS = 1.0  # A survey takes longer, and the recorder stores several times a second.
+# A survey takes longer, unless it hears that all is stored. The recorder stores several times a second.
+_STALLED_SECONDS = 1.0
 _QUERY_SECONDS = 5.0
 
 

@@ -165,6 +165,11 @@ class Stream(Generic[T]):
             return sequence, await self._open(message)
         return None
 
+    async def subjects(self) -> list[str]:
+        """Those that have a message."""
+        info = await self._api(f"STREAM.INFO.{self.name}", {"subjects_filter": f"{self._prefix}.>"})
+        return [subject.removeprefix(f"{self._prefix}.") for subject in info["state"].get("subjects", ())]
+
     async def trim(self, through: int) -> None:
         """Delete the messages up to this sequence."""
         if through > 0:

@@ -47,15 +47,9 @@ class Survey(msgspec.Struct):
 
 
 async def survey(bus: Bus) -> Survey:
-    """Listens for a little over two beats."""
+    """Takes a little over two beats, or only one if by then nobody is missing and nothing is unstored."""
     streams = {"events": await bus.events.state(), "history": await bus.history.state()}
-    beats: dict[str, Beat] = {}
-    start = (await bus.leases.state()).tail
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_LISTEN_SECONDS), aclosing(bus.leases.follow(start)) as deliveries:
-            async for delivery in deliveries:
-                if delivery.value is not None:
-                    beats[delivery.value.member] = delivery.value
+    beats = await _listen(bus, streams["events"], streams["history"])
     alive = [beat for _, beat in sorted(beats.items()) if not beat.left]
     members = [_member(beat, streams["events"]) for beat in alive]
     shared = {pool for beat in alive for pool in beat.shares} - {WATCHER_POOL}
@@ -86,6 +80,35 @@ async def survey(bus: Bus) -> Survey:
             then = "history loses its oldest changes" if name == "events" else "writes wait"
             problems.append(f"{name.upper()} is nearly full, and {then} when it is: check the recorder")
     return Survey(members, controllers, streams, problems)
+
+
+async def _listen(bus: Bus, events: StreamState, history: StreamState) -> dict[str, Beat]:
+    """The latest beat of each member that beats from now on."""
+
+    def has_stored_all(beat: Beat) -> bool:
+        if beat.kept is None or beat.position is None:
+            return False
+        return not (events.behind(beat.position) or history.behind(beat.kept.history))
+
+    start = (await bus.leases.state()).tail
+    earlier = [await bus.leases.last(subject) for subject in await bus.leases.subjects()]
+    expected = {beat.member for _, beat in filter(None, earlier) if not beat.left}
+    beats: dict[str, Beat] = {}
+    # After a wipe, it takes one beat for every member to be in the stream again.
+    soonest = asyncio.get_running_loop().time() + BEAT_SECONDS
+    with suppress(TimeoutError):
+        async with (
+            asyncio.timeout(_LISTEN_SECONDS) as timeout,
+            aclosing(bus.leases.follow(start)) as deliveries,
+        ):
+            async for delivery in deliveries:
+                if delivery.value is not None:
+                    beats[delivery.value.member] = delivery.value
+                if expected <= beats.keys() and any(map(has_stored_all, beats.values())):
+                    if timeout.expired():
+                        break
+                    timeout.reschedule(soonest)
+    return beats
 
 
 def _member(beat: Beat, events: StreamState) -> Member:
