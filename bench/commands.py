@@ -25,7 +25,10 @@ from decklog.store.query.history import HistoryFilter
 
 CONTROLLER = "--controller bench.widgets:widgets"
 # The long-running commands share most of their imports with `run`, whose start-up `make bench` includes.
-STARTING = ("--version", "--help", "run --help", f"manifests {CONTROLLER}", "new project")
+STARTING = (
+    *("--version", "--help", "run --help", "chart", "dockerfile", "new project", f"manifests {CONTROLLER}"),
+    *(f"manifests {CONTROLLER} --install --image shop", "manifests --controller capsule-tenant --stand-ins"),
+)
 
 
 def reading(database: Database) -> list[str]:

@@ -8,8 +8,9 @@ The floor is no controller. It sends only the necessary writes, which are worked
 and is told when the storm has been sent. So it shows how long the API server takes over those writes.
 
 BENCH_CAPSULE_COMMAND starts upstream Capsule's manager; give it `--workers=32 --client-connection-qps=-1`.
-It gets its environment, a certificate and a port from here. No webhook is registered, but an unchanged
-manager still listens on every interface, and runs its other controllers too.
+It gets its environment, a certificate and a port from here. No webhook is registered, but its other
+controllers run too. No flag keeps it from listening on every interface, so before building it, put 127.0.0.1
+into `HealthProbeBindAddress` and as the webhook server's `Host`, both in `cmd/controller/main.go`.
 BENCH_CAPSULE_CRDS is the folder of Capsule's CRDs, which all then use instead of decklog's own.
 The objects that each leaves behind are compared with decklog's. Differences go to `out/capsule-NAME.diff`.
 """
