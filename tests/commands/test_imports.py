@@ -6,7 +6,10 @@ from collections import Counter
 from decklog.store.db.database import Database
 from tests.processes import Installation
 
-LARGE = {"aiohttp.client", "alembic", "cryptography", "jinja2", "kubernetes", "nats.aio", "sqlalchemy"}
+LARGE = {
+    *("aiohttp.client", "alembic", "cryptography", "jinja2"),
+    *("kubernetes", "nats.aio", "pycurl", "sqlalchemy"),
+}
 LISTING_IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 CONTROLLER = """
 from decklog import Controller
@@ -33,6 +36,6 @@ def test_each_process_loads_only_the_libraries_that_it_uses(tmp_path, control_pl
         cluster.wait(lambda: "history is kept" in log.read_text())
         assert run.metric("decklog_partitions") == 240
         # One process has the watcher and the worker, and the recorder's is a fork of it.
-        assert loaded(log.read_text()) == {"nats.aio": 1, "sqlalchemy": 1}
+        assert loaded(log.read_text()) == {"nats.aio": 1, "pycurl": 1, "sqlalchemy": 1}
         assert loaded(installation.run("history").stderr) == {"sqlalchemy": 1}
         assert loaded(installation.run("--help").stderr) == {}

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from decklog.cli.options import kube_options
-from decklog.codegen.custom import Described, in_cluster, in_manifests, source
 from decklog.data.documents import Malformed, manifests_in
 from decklog.errors import DecklogError
-from decklog.kube.client import KubeClient
 from decklog.manifests.files import read_manifests
 
 if TYPE_CHECKING:
+    from decklog.codegen.custom import Described
     from decklog.kube.auth.credentials import Kubeconfig
 
 
@@ -28,10 +27,13 @@ def models(sources: tuple[str, ...], kubeconfig: "Kubeconfig") -> None:
     is looked up in the cluster, as kubectl takes it: certificates.cert-manager.io, or with a version,
     certificates.v1.cert-manager.io.
     """
+    from decklog.codegen.custom import in_cluster, source
+    from decklog.kube.client import KubeClient
+
     kinds = [name for name in sources if not _is_file(name)]
     described = [each for name in sources if name not in kinds for each in _in_file(name)]
 
-    async def ask() -> list[Described]:
+    async def ask() -> list["Described"]:
         async with KubeClient(kubeconfig.load) as client:
             return await in_cluster(client, kinds)
 
@@ -48,7 +50,9 @@ def _is_file(name: str) -> bool:
     return name == "-" or "/" in name or name.endswith((".json", ".yaml", ".yml")) or Path(name).exists()
 
 
-def _in_file(name: str) -> list[Described]:
+def _in_file(name: str) -> list["Described"]:
+    from decklog.codegen.custom import in_manifests
+
     if name != "-":
         return in_manifests(read_manifests(Path(name)), name)
     try:
