@@ -112,9 +112,11 @@ class FeedWatcher:
         self._resumed_from = (resume.missed_since or resume.time) if resume else None
         self._catching_up_until = 0.0
         self._asked = asyncio.Event()  # Set while a member waits for a new listing.
-        # Of a Secret's annotations, those that the current listing has, and those that the next one will.
+        # A feed of Secrets publishes only the annotations that controllers declare. These are the ones in the
+        # current listing, and the ones that the next listing will have.
         self.annotations = self._next_annotations = (resume.annotations or ()) if resume else ()
-        # Likewise the controllers' field managers if the feed is sparse, and None if history keeps it whole.
+        # A sparse feed's batches name the controllers' field managers, by which the recorder knows their
+        # children. None means that history keeps the whole feed. Again, the current ones and the next.
         self._writers = self._next_writers = resume.writers if resume else None
         self._published_at = time.monotonic()
         self._events = shared.metrics.events.labels(str(feed.kind))

@@ -349,6 +349,7 @@ class Context(Client, Generic[S]):
         return metric
 
     def _ensuring(self, obj: Resource, owned: bool, adopt: bool, paths: dict[str, Sequence[str]]) -> Ensuring:
+        """Check one object of an `ensure` and turn it into JSON. The result's `run` does the rest."""
         kind = self._declared(type(obj))
         if not obj.metadata.name:
             raise DecklogError(f"ensure needs the {kind.kind}'s name: use ctx.create for generateName")

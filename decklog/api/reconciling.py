@@ -39,6 +39,7 @@ class ReconcileRun:
         triggers: Sequence[Trigger],
         started: float,
     ) -> None:
+        # A plain `Journal`, unless the controller has declared secret fields, which a subclass then masks.
         self.journal = controller.masking.journal(backend)
         self.context = Context(
             self.journal, controller, settings, id=id, key=key, triggers=triggers, started=started

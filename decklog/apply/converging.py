@@ -6,9 +6,9 @@ and kept as the object's settlement.
 
 - While an object has no differences but accepted ones, nothing is sent.
 - Any other difference is written, in one patch.
-- A dry run of that patch comes first when there is no settlement, when a field is to go, and until a change
-  has shown that the server makes the same of an update as it did of the creation. That last doubt is the
-  settlement's `ask_first`.
+- A dry run of that patch comes first when there is no settlement, when a field is to go, and when the
+  settlement says `ask_first`. One case is a creation that the server changed: a webhook may act on
+  creations only, and the first patch would then undo its work.
 
 Three words recur here. A *leftover* is a live field that is not desired, and stays since it is not ours. A
 field is *agreed* if it is as desired although managedFields credits someone else. To *spare* a difference is
@@ -37,12 +37,15 @@ from decklog.errors import ApiError
 
 def note_creation(server: Server, created: PlanInput) -> None:
     """Learn from the answer to a creation."""
-    # Whether an update gives the same again, or a webhook acts on creation only, the first change will show.
+    # A webhook may act on creations only. A dry run before the first patch will show that.
     _learn(server, Plan(created), ask_first=True)
 
 
 async def converge(server: Server, given: PlanInput) -> None:
-    """Raises ApiError if the object cannot be made as desired."""
+    """Compare the two objects, and patch the live one unless its settlement accepts every difference.
+
+    Raises ApiError if the object cannot be made as desired.
+    """
     plan = Plan(given)
     if not (plan.differences or plan.leftovers or plan.agreed):
         return server.remember(NOTHING_TO_NOTE)

@@ -66,7 +66,10 @@ class PlanInput:
 
 
 class Plan:
-    """Walks both objects once. Each step returns what the live value must become."""
+    """The `differences` between the two objects, and the `patch` that removes them.
+
+    Making a plan walks both objects once, and each step returns what the live value must become.
+    """
 
     def __init__(self, given: PlanInput) -> None:
         self.given = given

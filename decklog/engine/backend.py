@@ -101,7 +101,7 @@ class Backend(Protocol):
         """From the cache. Raises ApiError for a namespace that is not watched."""
 
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
-        """Likewise, sorted by key."""
+        """From the cache, sorted by key. Raises ApiError as `get` does."""
 
     async def refresh(self, kinds: Collection[Kind]) -> None:
         """Wait until the cache of these kinds is as new as the key's newest trigger."""
@@ -122,7 +122,7 @@ class Backend(Protocol):
         """What the last `ensure` of this object learnt, if that is known."""
 
     def remember(self, uid: str, settlement: Settlement) -> None:
-        """Keep that for later reconciles, in any worker."""
+        """Keep the object's settlement for later reconciles, in any worker."""
 
     def is_settled(self, ref: Ref, item: Item, desired_digest: str) -> bool:
         """Whether this version of a Secret is what the server made of the desired one with this digest.
@@ -131,7 +131,7 @@ class Backend(Protocol):
         """
 
     def settle(self, item: Item, desired_digest: str) -> None:
-        """Remember that for later reconciles in this worker."""
+        """Make `is_settled` true of this version of a Secret, for later reconciles in this worker."""
 
     def elapsed(self) -> float:
         """Seconds since the reconcile started."""

@@ -78,7 +78,7 @@ class Ensuring:
         self._created: list[Values | None] = []  # The answer of `from_nothing`, once it has been asked for.
 
     async def run(self) -> Item:
-        """The object afterwards."""
+        """Read the object, then `_create` or `_update` it. Returns the object as it is afterwards."""
         kind = self._target.kind
         try:
             found = self._journal.get(kind, Key(self.ref.namespace, self.ref.name))
@@ -151,6 +151,7 @@ class Ensuring:
         note_creation(self, self._comparison(self._read(self._item.body)))
 
     async def _update(self, live: Fields) -> None:
+        """Refuse someone else's object. Otherwise `converge` compares, and calls `patch` if it must."""
         refuse_foreign(
             self.ref,
             live,
@@ -199,6 +200,7 @@ class Ensuring:
         return PlanInput(self._fields, live, self._manager, parse_paths(**self._options))
 
     def _request(self, patch: Patch) -> tuple[Target, Fields]:
+        """The patch, with the uid and resourceVersion of the compared version as its precondition."""
         version = {"uid": self._item.uid, "resourceVersion": self._item.resource_version}
         data = patch.fields | {"metadata": patch.fields.get("metadata", {}) | version}
         return msgspec.structs.replace(self._target, whole_fields=patch.whole), data

@@ -60,9 +60,9 @@ class Journal:
         self.reads: list[Read] = []
         self.writes: list[Write] = []
         self.objects: dict[str, bytes] = {}
-        """Content that did not come from the cache."""
+        """Content that did not come from the cache, such as the API server's answers, by digest."""
         self.cached: dict[str, bytes] = {}
-        """Content that did. Both are by digest."""
+        """Content that came from the cache, by digest."""
         self.inputs: list[Input] = []
         """The cached reads, of which the worker sends those that history may lack."""
         # The context sets these two. They decide how much of a Secret is masked.
@@ -197,6 +197,7 @@ class Journal:
     async def write(
         self, verb: Verb, target: Target, data: dict[str, Any], before: Item | None, subresource: str = ""
     ) -> bytes:
+        """Note the write, have the back end send it, and note the answer. `before` is what it changes."""
         if self.before_change is not None:
             await self.before_change()
         body, recorded = self._bodies(target, data)
@@ -226,7 +227,8 @@ class Journal:
 
         @cache
         def recorded_words() -> set[str]:
-            # Not those of lists, which can be long. The first read is the primary object.
+            # A value that the record has anyway, in the settings or an object that was read by name, is no
+            # secret. The primary object is such a read. Lists are left out, since they can be long.
             got = (self.cached[read.result] for read in self.reads if read.op is Op.GET and read.result)
             return words_in([*got, _encode(to_data(self.settings))])
 

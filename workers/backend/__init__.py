@@ -2,5 +2,6 @@
 
 Start with `live`. For a write it makes the HTTP request with `requests`, and stores the intent through
 `history`, which also sends the records, with the content that `contents` chooses. `settlements` keeps what
-`ensure` has learnt, and `remotes` the clients for other clusters. `shadow` wraps the live back end.
+`ensure` has learnt, and `remotes` the clients for other clusters. `crowd` bounds the requests that are under
+way. `shadow` wraps the live back end.
 """

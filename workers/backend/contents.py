@@ -1,15 +1,19 @@
 """Decides which of the content that a reconcile read from the cache has to travel with its record.
 
-Content is left out in two cases: this worker has sent it before, or the recorder has stored it from EVENTS,
-as it does every version of some kinds. Both rest on the database, so what a record left out stays at hand
-until the recorder's beats show that record stored. It is sent after all, and all that was sent is forgotten,
-when:
+A record names each object that was read by its digest, and a replay needs the content behind that digest.
+`fill` adds it to the record, except in two cases: this worker has sent it before, or the recorder has stored
+it from EVENTS, as it does for every feed that is not sparse.
+
+Both cases assume that the database still has the content. So the worker keeps what a record left out until
+the recorder's beats show that the record is stored. `review` sends it after all, in a supplement, and forgets
+what has been sent, when:
 
 - the recorder reports a loss: a gap in a stream, a wiped or restored database, or a cut by retention;
 - HISTORY is wiped;
 - the recorder is overdue, since a loss may then go unreported.
 
-A worker that starts has sent nothing. What one that dies has left out is missing only if storage is lost too.
+A new worker assumes that it has sent nothing. If a worker dies, what its records left out is missing only if
+NATS or the database loses data at the same time.
 """
 
 import time
@@ -30,12 +34,12 @@ from decklog.engine.journal import Input
 OVERDUE_SECONDS = 10.0
 """How long the recorder may take to store a record. The watcher waits as long for one that has stopped."""
 _UNCONFIRMED = 20_000
-_VIEWS = 64  # With the recorder further behind than this many beats, records carry more.
+_VIEWS = 64  # If the recorder is more than this many reviews behind, records carry more content.
 # While the recorder is behind, retention may remove content unannounced, but only what no record of the
 # last ten minutes names.
 _UNHEARD_SECONDS = 240.0
 _LEAST_REMEMBERED = 10_000
-_CARRIED_BYTES = 4 * 2**20  # A record's share. More follows in supplements, so that any amount fits HISTORY.
+_CARRIED_BYTES = 4 * 2**20  # In one record. More follows in supplements, so that any amount fits HISTORY.
 _TRIGGER_BYTES = 4 * 2**20
 _WOKEN_SECONDS = 3.0  # Long enough for the recorder to find a uid in some beat.
 _WOKEN = 256
@@ -43,6 +47,8 @@ _WOKEN = 256
 
 @dataclass(slots=True)
 class _Unconfirmed:
+    """A record that the recorder has not yet reported as stored, with all that it read from the cache."""
+
     inputs: Sequence[Input]
     began: int
     made: float
@@ -86,7 +92,7 @@ class Contents:
         self._last: Record | None = None
         self._losses: str | None = None
         self._epoch = ""
-        self._away = True
+        self._away = True  # The recorder has not been heard yet, or is overdue.
         self._triggers: OrderedDict[str, tuple[Kind, Item]] = OrderedDict()
         self._trigger_bytes = 0
         self._woken: OrderedDict[str, float] = OrderedDict()
@@ -105,7 +111,7 @@ class Contents:
                 self._woken.popitem(last=False)
 
     def woken(self) -> list[str]:
-        """For the worker's beats."""
+        """The uids of sparse feeds' objects that have lately woken a key. Beats take them to the recorder."""
         oldest = time.monotonic() - _WOKEN_SECONDS
         return [uid for uid, at in list(self._woken.items()) if at > oldest]
 
@@ -152,6 +158,7 @@ class Contents:
             due[name] = (read.body, _feed_of(self._sparse.get(kind, ()), read) if is_read else None)
 
     def _is_kept(self, record: Record, kind: Kind, item: Item) -> bool:
+        """Whether the recorder is known to have stored this version from EVENTS."""
         if (since := self._kept_from.get(kind)) is None or record.began < since:
             return False
         if (feed := _feed_of(self._whole[kind], item)) is None:
@@ -168,9 +175,10 @@ class Contents:
             self._views.append((position, {feed: self._shown(feed) for feed in feeds}))
 
     def review(self, beats: Sequence[Beat], tail: Position, sent: int, submitted: int) -> list[Record]:
-        """Take in the recorder's word. Of the `submitted` entries, HISTORY has `sent`, up to `tail`.
+        """Learn from the recorder's beats what is stored or lost, and return the supplements that are due.
 
-        Returns the supplements that are due.
+        The history writer has been given `submitted` entries. The first `sent` of them are in HISTORY, at or
+        before `tail`.
         """
         said = [(beat.kept, beat.position) for beat in beats if beat.kept and beat.position]
         kept, events = max(said, key=lambda pair: pair[0].history.sequence, default=(None, None))
@@ -198,6 +206,7 @@ class Contents:
         return []
 
     def _confirm(self, kept: Kept | None, tail: Position, sent: int) -> None:
+        """Let go of the records that the recorder has stored."""
         waiting = self._unconfirmed
         for each in reversed(waiting):
             if each.stored_by is not None:
@@ -211,6 +220,7 @@ class Contents:
             self._away = False
 
     def _trust(self, kept: Kept | None, events: Position | None) -> None:
+        """Note of which kinds the recorder stores every version, and up to which version it has done so."""
         if kept is None or events is None or self._away:
             self._kept_from = {}
             return
@@ -236,7 +246,7 @@ class Contents:
 
 
 def _feed_of(feeds: Sequence[Feed], item: Item) -> Feed | None:
-    """One that publishes this version. The worker may also have fetched it, or trimmed it to its metadata."""
+    """The feed that publishes this version, if any. The worker may have fetched or trimmed it by itself."""
     trimmed = is_metadata_only(item.body)
     for feed in feeds:
         covers = feed.namespace in ("", item.namespace) and feed.filter.metadata_only == trimmed

@@ -59,14 +59,17 @@ class HistoryWriter:
             self._content_limit = min(_CONTENT_BYTES, state.max_bytes // 2)
 
     async def intend(self, intent: Intent) -> None:
-        """Returns once JetStream has acknowledged it."""
+        """Store the intent of a write in HISTORY. Returns once JetStream has acknowledged it."""
         self._submit(intent, stored := asyncio.get_running_loop().create_future())
         self._intents += 1
         self._release_intents()
         await stored
 
     def record(self, record: Record, inputs: Sequence[Input] = ()) -> None:
-        """Queue a record. Of the `inputs` that it read from the cache, it takes those that history lacks."""
+        """Queue a record, which `run` then sends.
+
+        `inputs` are what the reconcile read from the cache. Those that history may lack travel with it.
+        """
         if sum(map(len, record.objects.values())) > self._content_limit:
             # It would never fit, and would hold up every write behind it. Replay reports what is missing.
             log.warning("reconcile %s read too much to keep: it is recorded without its content", record.id)

@@ -157,6 +157,7 @@ class LiveBackend:
                 raise await explain_refusal(client, target.kind, error) from None
 
     async def write(self, write: Write, target: Target, body: bytes) -> bytes:
+        """Store the intent, send the request, and tell `OwnWrites` the outcome."""
         client, request = await self._request(write.verb, target, write.subresource, body)
         await self._intend(write)
         try:
@@ -228,6 +229,7 @@ class LiveBackend:
     async def _send(
         self, client: KubeClient, method: str, path: str, params: Params, **options: Any
     ) -> bytes:
+        """Call `KubeClient.request`. A request to our own cluster may have to wait for room first."""
         if client is not self._world.kube:
             return await client.request(method, path, params, **options)
         await self._world.crowd.enter(self._reconcile.id)
@@ -245,6 +247,7 @@ class LiveBackend:
         return self.vault.public_error(naming_unknown_fields(cause, target), target)
 
     async def _intend(self, write: Write) -> None:
+        """Wait until the write's intent is in HISTORY. Raises Interrupted if the key is no longer ours."""
         reconcile, controller = self._reconcile, self._controller
         if reconcile.leased():
             primary = controller.kind.ref(*reconcile.key)

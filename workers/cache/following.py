@@ -52,6 +52,7 @@ class Follower:
         self._gaps = 0
 
     async def run(self) -> None:
+        """Read EVENTS until cancelled, and give each batch to the cache."""
         await self._membership.joined.wait()
         self.position = await persist(self._start)
         async with aclosing(self._bus.events.follow(self.position)) as deliveries:

@@ -98,7 +98,7 @@ class OwnWrites:
         self._authors.discard(author)
 
     async def confirm(self, author: Author) -> None:
-        """Bring the cache up to date with the key's unconfirmed writes. After ApiError it must not run."""
+        """Bring the cache up to date with the key's unconfirmed writes. On ApiError the key must not run."""
         await self._unconfirmed.confirm(author.controller, author.key)
 
     def note_unconfirmed(self, author: Author, target: Ref) -> None:
@@ -114,7 +114,10 @@ class OwnWrites:
         answer: bytes,
         filter: Filter = EVERYTHING,
     ) -> None:
-        """Show the outcome of a successful write in the cache, and expect its echo through `filter`."""
+        """Show the outcome of a successful write in the cache, and keep its echo from waking the key.
+
+        `filter` is the writing controller's, for this kind. The echo is the version that passes it.
+        """
         if target.remote is not None or not self._cache.feeds_in(kind := target.kind, target.namespace):
             return
         asked, meta = metadata_of(body), metadata_of(answer)
@@ -139,7 +142,7 @@ class OwnWrites:
             echoes[echo.digest] = author.key
             if len(echoes) > _ECHO_LIMIT:
                 echoes.popitem(last=False)
-        else:
+        else:  # The event came before the answer, and may have queued the key already.
             author.retract(author.key, echo.digest)
 
     def take_echo(self, controller: str, item: Item) -> Key | None:
@@ -151,7 +154,8 @@ class OwnWrites:
     ) -> dict[Filter, Item | None]:
         """Put a whole version, or its deletion, in the overlay of each of the kind's feeds.
 
-        Returns the filters of those that have yet to show it, each with what it lets through.
+        Returns the filter of each feed whose stream has yet to bring it, with the version as that feed shows
+        it: None if the filter leaves the object out.
         """
         behind = {}
         for feed in self._cache.feeds_in(kind, item.namespace):

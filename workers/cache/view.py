@@ -50,7 +50,8 @@ def _went_back(old: Item | None, new: Item | None, known_until: int) -> bool:
 class Comparison(NamedTuple):
     """A refresh has found the feed equal to the server's at a version that the stream had not reached.
 
-    What the stream then brings up to that version cancels out, and to show it would be a step back in time.
+    The events that the stream has yet to bring up to that version must then cancel out, as a creation and a
+    deletion do. The cache skips the creation, which would show an object that is known to be gone.
     """
 
     version: int = 0
@@ -165,6 +166,7 @@ class Cache:
             state.listed, state.answered, state.staged = 0, 0, None
 
     def apply(self, batch: Batch, sequence: int) -> None:
+        """Take in one batch. Watch events go to `_apply_events`; a listing is staged until its END."""
         if (state := self.feeds.get(batch.feed)) is None:
             return
         kind, batch = batch.feed.kind, state.narrowed(batch)
@@ -193,7 +195,7 @@ class Cache:
                 # Reusing an unchanged item keeps a listing from doubling the memory.
                 same = known.get(key := change.item.key)
                 state.staged[key] = same if same and same.digest == change.item.digest else change.item
-        elif state.staged is not None:
+        elif state.staged is not None:  # The END of a listing.
             listing, state.staged = state.staged, None
             state.strangers, state.staged_strangers = state.staged_strangers, set()
             state.compared = Comparison()
@@ -226,13 +228,14 @@ class Cache:
         return True
 
     def _apply_events(self, batch: Batch, compared: Comparison | None) -> None:
+        """Put each change in the feed's table, and call the `changed` handler, which is the worker's."""
         feed, cover = batch.feed, self._covers.get(batch.feed)
         table, covered = self.tables[feed.subset], cover.covered() if cover else ()
         for change in batch.changes:
             item, deleted = change.item, change.type in ENDINGS
             key, new = item.key, None if deleted else item
             if compared and not deleted and key not in covered and compared.makes_void(item):
-                continue  # Its ending is still reported, and wakes whoever cares.
+                continue  # The later event that deletes it is still reported, and wakes keys.
             old = cover.take_event(item, deleted=deleted) if cover and key in covered else table.put(key, new)
             if change.type is ChangeType.LEFT:
                 self.on_left(feed, item)

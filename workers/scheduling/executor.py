@@ -66,7 +66,7 @@ class Executor:
         self._declared = Piece(digest(declarations), declarations, ())
 
     async def execute(self, reconcile: RunningReconcile, triggers: list[Trigger]) -> Result:
-        """Failures are logged and not raised, because one key must not stop the worker."""
+        """Make the checks, then `_run`. Failures are only logged: one key must not stop the worker."""
         try:
             await self._leavers.renew(reconcile.key)  # No watch keeps an object outside the selector current.
             await self._claim_namespace(reconcile)
@@ -98,6 +98,7 @@ class Executor:
         return self._view.get(self._controller.kind, key) is not None
 
     async def _run(self, reconcile: RunningReconcile, triggers: list[Trigger]) -> Result:
+        """Run the reconciler, decide whether the key must rest, and hand the record to `HistoryWriter`."""
         world, key, started = self._world, reconcile.key, self._world.now()
         reconcile.run = run = ReconcileRun(
             self._controller,

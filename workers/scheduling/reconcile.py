@@ -22,7 +22,7 @@ class Scheduler(Protocol):
 
 
 class RunningReconcile:
-    """`author` stands for it in `OwnWrites`, and `retried` says that the key's last reconcile failed."""
+    """`author` is what `OwnWrites` knows this reconcile by. `retried` says that the key's last one failed."""
 
     def __init__(
         self,
@@ -48,7 +48,10 @@ class RunningReconcile:
         self._remote_calls = 0
 
     def admit(self, *, exists: bool) -> bool:
-        """Whether it may go on. For an object that is gone nothing is written, so no claim is needed."""
+        """Whether the reconciler may start: the worker still has the key, and the installation its claim.
+
+        Nothing is written for an object that is gone, so that needs no claim.
+        """
         self._admitted = time.monotonic()
         if self._claim is None or not exists:
             return self.has_key()

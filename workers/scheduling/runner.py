@@ -45,7 +45,7 @@ log = logging.getLogger("decklog.worker")
 
 _AWAY_LIMIT = 512  # Keys that may wait on remote clusters or linger, beyond the controller's concurrency.
 _FAN_OUT = 16  # A change that wakes more keys than this is not urgent for any of them.
-_PLACES_TO_A_SPARE = 16  # One place in so many of the controller's concurrency is kept for urgent keys.
+_PLACES_TO_A_SPARE = 16  # Of every 16 reconciles that may run at a time, one is kept for an urgent key.
 _CATCH_UP_SECONDS = 0.5  # After a hold-up, the view is stale until the loop has read what came meanwhile.
 _LINGERS = (
     "the reconcile has ended, but a thread of its own goes on, and the key waits for it: "
@@ -108,7 +108,7 @@ class Runner:
         self._due = asyncio.Event()
         self.queue = TimedQueue(self._due.set, world.now, controller.max_backoff.total_seconds())
         self._for_every: dict[tuple[str, str, float], Trigger] = {}
-        """Triggers for every key, by reach, tag and debounce. A burst of them is fanned out once."""
+        """Triggers that wake all keys, by namespace, tag and debounce. A burst of them is fanned out once."""
         self._running: dict[Key, RunningReconcile] = {}
         self._away: set[Key] = set()
         """The running keys that are waiting on a remote cluster."""
@@ -119,7 +119,7 @@ class Runner:
 
         self._listed = False
         self._current_until = -math.inf  # When the view turns stale, unless there is news.
-        self._current_seen = -math.inf  # When it was last found not to be, on the loop's clock.
+        self._current_seen = -math.inf  # When the view was last found current, on the loop's clock.
         self._holdings = Holdings(
             controller, feeds, world, self._tasks, opened=self._opened, closed=self._closed
         )
@@ -212,7 +212,7 @@ class Runner:
         if self._departed:
             self._executor.forget(lambda key: key in self._departed and not self._holdings.has(key))
             self._departed.clear()
-        # Once it has had its listings it keeps its share, which an outage would otherwise shuffle around.
+        # A worker that loses its listings keeps its partitions, or each outage would move them around.
         willing = wanting_keys and (self._listed or pool.willing)
         if willing != pool.willing:
             pool.willing = willing
@@ -249,6 +249,7 @@ class Runner:
         await self._world.refresher.wait_fresh(kinds, since)
 
     async def run(self) -> None:
+        """Take keys from the queue until cancelled. `_start` gives each to the executor, in a new task."""
         async with self._tasks:
             self._tasks.create_task(self.leavers.run())
             while True:
