@@ -104,6 +104,9 @@ class Worker:
         self.cache = Cache(
             [feed for each in hosted for feed in each.controller.feeds(namespaces)], self._changed
         )
+        self._feeds_of: dict[Kind, list[Feed]] = {}
+        for feed in self.cache.feeds:
+            self._feeds_of.setdefault(feed.kind, []).append(feed)
         reading_secrets = [
             each.controller for each in hosted if any(k.is_secret for k in each.controller.cached)
         ]
@@ -246,11 +249,10 @@ class Worker:
 
     def _is_current(self, kind: Kind) -> bool:
         oldest = time.monotonic() - STALE_SECONDS
-        return all(
-            self.cache.feeds[feed].listed and self._staleness.current_at(feed) > oldest
-            for feed in self.cache.feeds
-            if feed.kind == kind
-        )
+        for feed in self._feeds_of.get(kind, ()):
+            if not (self.cache.feeds[feed].listed and self._staleness.current_at(feed) > oldest):
+                return False
+        return True
 
     def _heard_peer(self) -> None:
         self._staleness.update()

@@ -10,6 +10,7 @@ import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -197,8 +198,7 @@ class Server:
     def _admit(self, head: Head, caller: str, is_known: bool) -> tuple[Role, str, int]:
         if head.method != b"POST":
             raise Refusal(404, "this port takes reviews from the API server, and GET /readyz")
-        _, kind, name, token, *_ = (*head.path.split("/"), "", "", "")
-        role = _ROLES.get(kind)
+        role, name, token = _route(head.path)
         has_token = role is not None and self._tokens.admits(role, token)
         if has_token and not is_known and caller not in self._turned_away:
             self._turned_away[caller] = None
@@ -222,3 +222,10 @@ class Server:
         async with asyncio.timeout(_GOODBYE_SECONDS):
             while True:
                 await connection.read(wire.HEAD_BYTES)
+
+
+@lru_cache(256)
+def _route(path: str) -> tuple[Role | None, str, str]:
+    """The role, the name and the token in a path."""
+    _, role, name, token, *_ = (*path.split("/"), "", "", "")
+    return _ROLES.get(role), name, token
