@@ -33,6 +33,7 @@ ROUNDS = 5
 MERGE = "application/merge-patch+json"
 STORED = """
     SELECT (SELECT coalesce(sum(length(body) + 16), 0) FROM contents)
+         + (SELECT coalesce(sum(length(body)), 0) FROM packs)
          + (SELECT coalesce(sum(length(record)), 0) FROM reconciles),
            (SELECT count(*) FROM reconciles WHERE id = ?)
 """

@@ -87,8 +87,6 @@ CREATE TABLE events (
 
 CREATE INDEX events_by_object ON events (object, id);
 
-CREATE INDEX events_by_position ON events (feed, position);
-
 CREATE INDEX events_by_time ON events (feed, at);
 
 CREATE TABLE reconciles (
@@ -111,9 +109,7 @@ CREATE TABLE reconciles (
 	repeats BIGINT NOT NULL, 
 	repeated_at DOUBLE, 
 	record BLOB NOT NULL
-, version TEXT DEFAULT '' NOT NULL, webhook TEXT DEFAULT '' NOT NULL, username TEXT DEFAULT '' NOT NULL, patched BOOLEAN DEFAULT 0 NOT NULL, dry_run BOOLEAN DEFAULT 0 NOT NULL);
-
-CREATE INDEX reconciles_by_controller ON reconciles (cluster, controller, started);
+, version TEXT DEFAULT '' NOT NULL, webhook TEXT DEFAULT '' NOT NULL, username TEXT DEFAULT '' NOT NULL, patched BOOLEAN DEFAULT 0 NOT NULL, dry_run BOOLEAN DEFAULT 0 NOT NULL, pack BIGINT);
 
 CREATE UNIQUE INDEX reconciles_by_id ON reconciles (id, cluster);
 
@@ -204,8 +200,6 @@ CREATE TABLE quota_usage (
 	reconcile TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-
-CREATE INDEX quota_usage_by_tenant ON quota_usage (cluster, tenant, until);
 
 CREATE VIEW decklog_quota_history AS 
             SELECT cluster, tenant, item, resource, NULLIF(namespace, '') AS namespace, used, hard,
@@ -365,4 +359,71 @@ CREATE VIEW decklog_sparse AS
         SELECT cluster, api_group, kind, namespace, strftime('%Y-%m-%d %H:%M:%f', listed_at, 'unixepoch'), NULL, "filter"
         FROM feeds WHERE "filter" <> '' AND listed_at IS NOT NULL;
 
-INSERT INTO "schema_version" VALUES('0005');
+CREATE TABLE packs (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	cluster TEXT NOT NULL, 
+	contents INTEGER NOT NULL, 
+	body BLOB NOT NULL
+);
+
+CREATE TABLE packed_contents (
+	"key" BIGINT NOT NULL, 
+	pack BIGINT NOT NULL, 
+	PRIMARY KEY ("key", pack)
+)
+ WITHOUT ROWID
+
+;
+
+CREATE TABLE controller_totals (
+	id INTEGER NOT NULL, 
+	cluster TEXT NOT NULL, 
+	controller TEXT NOT NULL, 
+	listed BIGINT NOT NULL, 
+	passes BIGINT NOT NULL, 
+	failures BIGINT NOT NULL, 
+	conflicts BIGINT NOT NULL, 
+	writes BIGINT NOT NULL, 
+	duration DOUBLE NOT NULL, 
+	PRIMARY KEY (id)
+);
+
+CREATE UNIQUE INDEX controller_totals_by_name ON controller_totals (cluster, controller);
+
+CREATE TABLE key_totals (
+	controller BIGINT NOT NULL, 
+	object BIGINT NOT NULL, 
+	listed BIGINT NOT NULL, 
+	passes BIGINT NOT NULL, 
+	failures BIGINT NOT NULL, 
+	conflicts BIGINT NOT NULL, 
+	writes BIGINT NOT NULL, 
+	duration DOUBLE NOT NULL, 
+	longest DOUBLE NOT NULL, 
+	PRIMARY KEY (controller, object)
+)
+ WITHOUT ROWID
+
+;
+
+CREATE INDEX key_totals_by_longest ON key_totals (controller, longest, object);
+
+CREATE INDEX key_totals_by_passes ON key_totals (controller, passes, object) WHERE passes > 1;
+
+CREATE INDEX key_totals_by_failures ON key_totals (controller, failures, object) WHERE failures > 0;
+
+CREATE TABLE spans (
+	cluster TEXT NOT NULL, 
+	facet TEXT NOT NULL, 
+	block BIGINT NOT NULL, 
+	low DOUBLE NOT NULL, 
+	high DOUBLE NOT NULL, 
+	PRIMARY KEY (cluster, facet, block)
+)
+ WITHOUT ROWID
+
+;
+
+CREATE INDEX quota_usage_by_tenant ON quota_usage (cluster, tenant, until, since);
+
+INSERT INTO "schema_version" VALUES('0006');

@@ -15,10 +15,10 @@ from decklog.data.streams.records import Record
 from decklog.data.table import BY_NAMESPACE, Selection, Table
 from decklog.engine.simulation import overlaid
 from decklog.replay.recorded import MayBeStranger
-from decklog.store.db import contents, positions, schema
+from decklog.store.db import contents, positions
 from decklog.store.db.database import Database, Transaction
 from decklog.store.db.errors import NotRecorded
-from decklog.store.query import events, sparse, versions
+from decklog.store.query import events, spans, sparse, versions
 from decklog.store.query.history import MAX_PAGE
 
 SILENCE_SECONDS = 2 * 3600
@@ -55,9 +55,7 @@ class StoredEvents:
                 namespace = dict(selection.terms).get(BY_NAMESPACE, "")
                 return Table(_objects(tx, kind, record, namespace, through=through)).select(selection)
             _objects(tx, kind, record, name="-")  # No such object: this checks that the kind is known then.
-            target = versions.last_event_by(
-                tx, schema.events.c.position, positions.locate(tx, record.position) or 0
-            )
+            target = spans.last_event_at(tx, positions.locate(tx, record.position) or 0)
             view = self._views.get(kind)
             if view is None or not _move(tx, kind, view, target):
                 view = self._views[kind] = _TableAt(Table(_objects(tx, kind, record)), target)

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from decklog.data.answers import answer_to, target_of
-from decklog.store.db import contents
+from decklog.store.db.compression import decompress
 from decklog.store.db.database import Transaction
 from decklog.store.db.schema import object_id
 from decklog.store.query import objects, records
@@ -32,6 +32,9 @@ _INCOMPLETE = sa.text(
 )
 _RECORDS = sa.text(
     "SELECT serial, id, controller, worker, started, duration, record FROM reconciles WHERE serial IN :among"
+).bindparams(sa.bindparam("among", expanding=True))
+_CONTENTS = sa.text(
+    "SELECT digest, body FROM contents WHERE cluster = :cluster AND digest IN :among"
 ).bindparams(sa.bindparam("among", expanding=True))
 _COMPLETE = sa.text(
     """
@@ -89,7 +92,11 @@ def _complete_writes(tx: Transaction, serials: Sequence[int]) -> None:
         for write in records.unpack(stored).writes
         if write.after and (write.ref.is_secret or not write.ref.name)
     ]
-    content = contents.load(tx, [write.after for _, write in found])
+    content: dict[str, bytes] = {}
+    digests = [bytes.fromhex(write.after) for _, write in found]
+    for start in range(0, len(digests), _CHUNK):
+        some = {"cluster": tx.cluster, "among": digests[start : start + _CHUNK]}
+        content |= {name.hex(): decompress(body) for name, body in tx.connection.execute(_CONTENTS, some)}
     rows: list[dict[str, Any]] = []
     refs = {}
     for serial, write in found:

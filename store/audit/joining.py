@@ -23,9 +23,8 @@ from decklog.store.audit.coverage import BETWEEN_BATCHES_SECONDS, Coverage
 from decklog.store.audit.entries import Request
 from decklog.store.audit.evidence import Evidence, Witness
 from decklog.store.audit.matching import LAG_LIMIT_SECONDS, LAG_SECONDS, LONGEST_REQUEST_SECONDS, SKEW_SECONDS
-from decklog.store.db import audit, schema
+from decklog.store.db import audit, contents, schema
 from decklog.store.db.audit import Author
-from decklog.store.db.compression import decompress
 from decklog.store.db.database import Database, Transaction
 from decklog.store.db.positions import StoredStream
 from decklog.store.db.schema import events, object_id
@@ -136,10 +135,7 @@ class _Step:
         row, object_ = events.c, sa.bindparam("object", type_=sa.BigInteger)
         earlier = sa.select(row.id).where(row.at < sa.bindparam("before"))
         self._last_before = along(tx, earlier, row, object_).limit(1)
-        content = sa.select(schema.contents.c.body).filter_by(digest=row.digest, cluster=tx.cluster).limit(1)
-        following = sa.select(events, content.scalar_subquery().label("body")).where(
-            row.id >= sa.bindparam("start")
-        )
+        following = sa.select(events).where(row.id >= sa.bindparam("start"))
         self._following = along(tx, following, row, object_, oldest_first=True).limit(_PAGE)
 
     def run(self) -> None:
@@ -218,7 +214,7 @@ class _Step:
         judged = [row for row in page[first : _PAGE - _OVERLAP if is_cut else last + 1] if row.at >= since]
         page = page[: last + _OVERLAP]
         until = judged[-1].at if is_cut and judged else waiting.until
-        in_feeds = _changes(page, {feed.id: feed_of(feed).form for feed in feeds})
+        in_feeds = _changes(tx, page, {feed.id: feed_of(feed).form for feed in feeds})
         # The first event is there only as the version before the second.
         chains = [[change for change in listed if change.id != start] for listed in in_feeds]
         resources = {name for feed in feeds for name in (feed.plural, *feed.names.split())}
@@ -303,12 +299,14 @@ class _Step:
         return self._whole[feed.id]
 
 
-def _changes(page: Sequence[Any], versions: dict[int, Hashable]) -> list[list[Change]]:
+def _changes(tx: Transaction, page: Sequence[Any], versions: dict[int, Hashable]) -> list[list[Change]]:
     """For each form in which the object is watched. `versions` has that of each feed."""
     latest: dict[Hashable, Any] = {}
     changes = defaultdict(list)
+    stored = contents.load_lazily(tx, [row.digest.hex() for row in page])
     for row in page:
-        metadata, version = metadata_in(row.body and decompress(row.body)), versions.get(row.feed)
+        read = stored.get(row.digest.hex())
+        metadata, version = metadata_in(read() if read else None), versions.get(row.feed)
         changes[version].append(change_of(row, metadata, latest.get(version)))
         latest[version] = row, metadata
     return list(changes.values())

@@ -1,6 +1,6 @@
-"""Compresses object bodies and records, each by itself.
+"""Compresses one object body, one record, or one pack of them.
 
-Most are under a kilobyte, where zstd alone saves little. So it starts from a preset dictionary of the text
+Many are under a kilobyte, where zstd alone saves little. So it starts from a preset dictionary of the text
 that they usually share. The first stored byte names the preset. Stored data cannot be read without it, so
 never edit this preset: add another.
 """
@@ -64,14 +64,17 @@ class _Codec(threading.local):
     def __init__(self) -> None:
         preset = zstandard.ZstdCompressionDict(_PRESET, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self.compress = zstandard.ZstdCompressor(level=5, dict_data=preset).compress
+        self.compress_alike = zstandard.ZstdCompressor(level=1, dict_data=preset).compress
         self.decompress = zstandard.ZstdDecompressor(dict_data=preset).decompress
 
 
 _codec = _Codec()
 
 
-def compress(data: bytes) -> bytes:
-    return _FORMAT + _codec.compress(data)[len(zstandard.FRAME_HEADER) :]
+def compress(data: bytes, *, repetitive: bool = False) -> bytes:
+    """For what is `repetitive`, the fastest level does as well as one that takes three times as long."""
+    frame = _codec.compress_alike(data) if repetitive else _codec.compress(data)
+    return _FORMAT + frame[len(zstandard.FRAME_HEADER) :]
 
 
 def decompress(stored: bytes) -> bytes:

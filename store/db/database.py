@@ -1,11 +1,11 @@
-"""Connections and transactions, and every difference between SQLite and PostgreSQL at run time."""
+"""Connects to SQLite or PostgreSQL, checks the schema, and begins transactions."""
 
 import contextlib
 import os
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import sqlalchemy as sa
 import tenacity
@@ -17,13 +17,13 @@ from decklog.store.db import schema
 from decklog.store.db.errors import DatabaseUnavailable, QueryTimeout
 from decklog.store.db.postgres import Postgres, parse_url
 from decklog.store.db.time_limit import TOO_SLOW, time_limit
+from decklog.store.db.transaction import Transaction as Transaction
 
 _LOCK_WAIT_SECONDS = 30
 _FIRST_REVISION = "0001"
 _SCHEMA_LOCK = 0x6465636B6C6F67  # Any number that all processes agree on.
 _LOCK_CLUSTER = sa.select(schema.clusters.c.name).filter_by(name=sa.bindparam("name")).with_for_update()
 _ADD_CLUSTER = sa.text("INSERT INTO clusters (name) VALUES (:name) ON CONFLICT DO NOTHING")
-_SQLITE_PARAMETERS = 10_000
 _QUERY_CANCELED = "57014"
 _EXAMPLES = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 
@@ -31,94 +31,6 @@ _EXAMPLES = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 def storable(text: str, limit: int = 512) -> str:
     """Text that both engines take in an indexed column: PostgreSQL refuses NUL and long keys."""
     return text[:limit].replace("\0", "\ufffd")
-
-
-class Transaction:
-    """One consistent view of one cluster's history."""
-
-    def __init__(self, connection: sa.Connection, cluster: str) -> None:
-        self.connection = connection
-        self.cluster = cluster
-        self.is_sqlite = connection.dialect.name == "sqlite"
-
-    def owns(self, table: sa.Table) -> sa.ColumnElement[bool]:
-        """The condition that a row belongs to this cluster.
-
-        It is wrapped in CASE so that no planner uses an index on the cluster, which nearly all rows match, in
-        place of a better one.
-        """
-        return sa.case((table.c.cluster == self.cluster, True), else_=False)
-
-    def rows(self, query: sa.Executable) -> Sequence[Any]:
-        return self.connection.execute(query).all()
-
-    def first(self, query: sa.Executable) -> Any:
-        return self.connection.execute(query).first()
-
-    def scalar(self, query: sa.Executable) -> Any:
-        return self.connection.execute(query).scalar()
-
-    def among(self, statement: Any, column: sa.ColumnElement[Any], values: Collection[Any]) -> list[Any]:
-        """Run a select, update or delete where the column has one of any number of values."""
-        if not (listed := list(values)):
-            return []
-        if self.is_sqlite:
-            condition = column.in_(sa.bindparam("among", expanding=True))
-            step = _SQLITE_PARAMETERS
-        else:
-            condition = column == sa.any_(sa.bindparam("among", type_=sa.ARRAY(column.type)))  # type: ignore[assignment]
-            step = len(listed)
-        found: list[Any] = []
-        for start in range(0, len(listed), step):
-            result = self.connection.execute(
-                statement.where(condition), {"among": listed[start : start + step]}
-            )
-            if result.returns_rows:
-                found += result.all()
-        return found
-
-    def append_new(self, table: sa.Table, rows: Mapping[Any, tuple[Any, ...]]) -> None:
-        """Insert those of the rows, given by primary key, that the table lacks."""
-        if self.is_sqlite:
-            self._insert_many(table, list(rows.values()), "ON CONFLICT DO NOTHING")
-        else:  # COPY has no such clause.
-            (key,) = table.primary_key
-            known = {found for (found,) in self.among(sa.select(key), key, rows)}
-            self.append(table, [row for each, row in rows.items() if each not in known])
-
-    def append(self, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Insert many rows, each with the table's columns in order, less a generated key.
-
-        This goes straight to the driver, which takes a third of the CPU.
-        """
-        if self.is_sqlite:
-            self._insert_many(table, list(rows))
-        elif rows:
-            self._copy(table, rows)
-
-    def _insert_many(self, table: sa.Table, rows: list[tuple[Any, ...]], clause: str = "") -> None:
-        if rows:
-            target, columns = _target(table)
-            marks = ", ".join("?" * len(columns))
-            self.connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks}) {clause}", rows)
-
-    def _copy(self, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        target, columns = _target(table)
-        dialect = self.connection.dialect
-        driver: Any = self.connection.connection.driver_connection
-        statement = f"COPY {target} FROM STDIN (FORMAT BINARY)"
-        try:
-            with driver.cursor() as cursor, cursor.copy(statement) as copy:
-                copy.set_types([c.type.compile(dialect).partition(" COLLATE")[0].lower() for c in columns])
-                for row in rows:
-                    copy.write_row(row)
-        except dialect.loaded_dbapi.Error as error:
-            raise exc.DBAPIError.instance(statement, None, error, dialect.loaded_dbapi.Error) from error
-
-
-def _target(table: sa.Table) -> tuple[str, list[sa.Column[Any]]]:
-    columns = [column for column in table.columns if column is not table.autoincrement_column]
-    return "{} ({})".format(table.name, ", ".join(f'"{column.name}"' for column in columns)), columns
 
 
 class Database:

@@ -25,12 +25,16 @@ from sqlalchemy import (
 
 from decklog.data.objects import Ref
 
-REVISION = "0005"
+REVISION = "0006"
 """The migration that these tables match. Revisions are numbered in order."""
 VERSION_TABLE = "schema_version"
 RECENT_OBJECTS = 4096
 """How many objects the store's caches remember. A reconcile, its writes and their events name the same
 objects within moments of each other, so a few are enough."""
+BLOCK = 512
+"""How many reconciles or events share their rows of `spans`."""
+SUMS = ("listed", "passes", "failures", "conflicts", "writes", "duration")
+"""The columns of the totals that add up. `listed` counts rows, and `passes` their repeats too."""
 
 metadata = MetaData()
 
@@ -43,6 +47,8 @@ _Name = Text().with_variant(Text(collation="C"), "postgresql")
 # The migrations make those indexes partial on PostgreSQL too. Saying so here would load its whole dialect.
 NOT_OK = text("outcome <> 'ok'")
 THROTTLED = text("throttled <> ''")
+RAN_AGAIN = text("passes > 1")
+HAS_FAILED = text("failures > 0")
 
 
 def _required(name: str, type_: Any) -> Column[Any]:
@@ -63,6 +69,15 @@ def object_id(cluster: str, ref: Ref) -> int:
 def answer_key(digest: str) -> int | None:
     """What `writes.answer` holds for an answer with this digest."""
     return int(digest[:7], 16) if digest else None
+
+
+def content_key(digest: bytes) -> int:
+    """What `packed_contents.key` holds for content with this digest. Several may share one."""
+    return int.from_bytes(digest[:5])
+
+
+def _sums() -> list[Column[Any]]:
+    return [_required(name, Double if name == "duration" else BigInteger) for name in SUMS]
 
 
 # One row for each cluster name. `uid` is the identity that it is tied to, and `pruned_until` is the time
@@ -90,7 +105,23 @@ positions = Table(
     _required("stored_at", Double),
 )
 
-# Object versions, list results and answers, compressed. Events and records name them by digest.
+# Bodies that were compressed together: either records, or as many contents as `contents` says.
+packs = Table(
+    "packs",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("cluster", _Name),
+    _required("contents", Integer),
+    _required("body", LargeBinary),
+    sqlite_autoincrement=True,
+)
+
+# The packs in which to look for content. Only a pack has the whole digests.
+packed_contents = Table(
+    "packed_contents", metadata, _key("key", BigInteger), _key("pack", BigInteger), sqlite_with_rowid=False
+)
+
+# The object versions, list results and answers that are in no pack, compressed.
 contents = Table(
     "contents",
     metadata,
@@ -190,12 +221,11 @@ events = Table(
     _required("resource_version", Text),
     _required("digest", LargeBinary),
     Index("events_by_object", "object", "id"),
-    Index("events_by_position", "feed", "position"),
     Index("events_by_time", "feed", "at"),
     sqlite_autoincrement=True,
 )
 
-# One row for each reconcile, with its packed record; the other columns are for lists and filters.
+# One row for each reconcile, with its record; the other columns are for lists and filters.
 # A reconcile with only intents has a row with outcome `unknown`, which its record replaces.
 reconciles = Table(
     "reconciles",
@@ -228,9 +258,10 @@ reconciles = Table(
     Column("username", Text, nullable=False, server_default=text("''")),
     Column("patched", Boolean, nullable=False, server_default=false()),
     Column("dry_run", Boolean, nullable=False, server_default=false()),
+    # If the record is in a pack, `record` is empty.
+    Column("pack", BigInteger),
     Index("reconciles_by_id", "id", "cluster", unique=True),
     Index("reconciles_by_time", "cluster", "started"),
-    Index("reconciles_by_controller", "cluster", "controller", "started"),
     Index("reconciles_by_object", "object", "started"),
     Index("reconciles_not_ok", "cluster", "started", sqlite_where=NOT_OK),
     Index("reconciles_throttled", "cluster", "started", sqlite_where=THROTTLED),
@@ -272,6 +303,41 @@ activity = Table(
     _required("waited", Double),
     # How many of `passes` have no row in `reconciles`.
     Column("repeats", BigInteger, nullable=False, server_default=text("0")),
+    sqlite_with_rowid=False,
+)
+
+# The sums of the rows of `reconciles` that are no reviews, for each controller and for each of its keys.
+controller_totals = Table(
+    "controller_totals",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("cluster", _Name),
+    _required("controller", _Name),
+    *_sums(),
+    Index("controller_totals_by_name", "cluster", "controller", unique=True),
+)
+key_totals = Table(
+    "key_totals",
+    metadata,
+    _key("controller", BigInteger),
+    _key("object", BigInteger),
+    *_sums(),
+    _required("longest", Double),
+    Index("key_totals_by_longest", "controller", "longest", "object"),
+    Index("key_totals_by_passes", "controller", "passes", "object", sqlite_where=RAN_AGAIN),
+    Index("key_totals_by_failures", "controller", "failures", "object", sqlite_where=HAS_FAILED),
+    sqlite_with_rowid=False,
+)
+
+# Where in a block of reconciles or events a facet occurs. See `decklog.store.query.spans`.
+spans = Table(
+    "spans",
+    metadata,
+    _key("cluster", _Name),
+    _key("facet", _Name),
+    _key("block", BigInteger),
+    _required("low", Double),
+    _required("high", Double),
     sqlite_with_rowid=False,
 )
 
@@ -324,5 +390,5 @@ quota_usage = Table(
     _required("since", Double),
     Column("until", Double),
     _required("reconcile", Text),
-    Index("quota_usage_by_tenant", "cluster", "tenant", "until"),
+    Index("quota_usage_by_tenant", "cluster", "tenant", "until", "since"),
 )

@@ -12,8 +12,9 @@ Feeds that overlap share their objects' events; see `decklog.store.ingest.overla
 the changes that `decklog.store.ingest.tracking` lets through come this far.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -28,7 +29,7 @@ from decklog.store.db.schema import events, feeds, object_id
 from decklog.store.ingest import crossings, listings, overlaps, quota_sync
 from decklog.store.ingest.choosing import Chooser
 from decklog.store.ingest.tracking import Tracking
-from decklog.store.query import gaps, objects, versions
+from decklog.store.query import gaps, objects, spans, versions
 
 _KIND_KEY = ("cluster", "api_group", "version", "kind", "plural")
 _FIND_FEEDS = feeds.select().filter_by(**{name: sa.bindparam(name) for name in _KIND_KEY})
@@ -54,7 +55,7 @@ class EventWriter:
         self._in_gap = gaps.open_feeds(tx)
         """The feeds that have lost changes, and have not been listed since."""
         # Gathered from the batches so far, for `_flush` to write with one statement a table.
-        self._bodies: dict[str, bytes] = {}
+        self._items: list[Item] = []
         self._refs: dict[int, Ref] = {}
         self._rows: list[tuple[Any, ...]] = []
         self._deleted: set[int] = set()
@@ -76,8 +77,7 @@ class EventWriter:
                     self._flush()
                     self._tracking.look_up(feed, position, batch, batches)
                 batch = self._tracking.choose(feed, sequence, batch, in_gap=feed in self._in_gap)
-            for change in batch.changes:
-                self._bodies[change.item.digest] = change.item.body
+            self._items += [change.item for change in batch.changes]
             if batch.type is BatchType.EVENTS:
                 for change in self._new_changes(feed, batch):
                     type_, listed = change.type, self._tracking.comes_unannounced(feed, change)
@@ -112,7 +112,7 @@ class EventWriter:
             if feed in self._in_gap or (at := self._tracking.settled_at(feed)) is None:
                 continue
             changed = self._tracking.begin(feed, source.kind.ref(), current)
-            self._bodies.update((item.digest, item.body) for item, _ in changed)
+            self._items += [item for item, _ in changed]
             self._reveal(feed, self._base + sequence, Batch(source, BatchType.END, at), changed)
             self._flush()
             self._tracking.forget()
@@ -257,15 +257,26 @@ class EventWriter:
         self._tx.connection.execute(_UPDATE_FEED.values(values), {"feed": feed})
 
     def _flush(self) -> None:
-        contents.store(self._tx, self._bodies)
+        # An object's versions, and its children's, mostly share a name and much of their content.
+        self._items.sort(key=attrgetter("namespace", "name"))
+        contents.store(self._tx, {item.digest: item.body for item in self._items})
         objects.register(self._tx, self._refs)
-        self._tx.append(events, self._rows)
+        ids = self._tx.append_numbered(events, self._rows)
+        spans.note(self._tx, self._spanned(ids))
         if self._deleted:
             quota_sync.end_deleted(self._tx, self._deleted)
             self._deleted = set()
         if seen := [{"feed": f, "seen_position": p, "seen_at": at} for f, (p, at) in self._seen.items()]:
             self._tx.connection.execute(_UPDATE_FEED, seen)
-        self._bodies, self._refs, self._rows, self._seen = {}, {}, [], {}
+        self._items, self._refs, self._rows, self._seen = [], {}, [], {}
+
+    def _spanned(self, ids: list[int]) -> Iterator[tuple[int, float, spans.Named]]:
+        """The new rows, which got these ids, as `spans.note` takes them."""
+        for id_, (_, _, object_, position, _, type_, *_) in zip(ids, self._rows, strict=True):
+            ref = self._refs[object_]
+            facets = (("event kind", ref.kind), ("event namespace", ref.namespace), ("event type", type_))
+            yield id_, id_, facets
+            yield id_, position, ((spans.POSITION, ""),)
 
 
 def _last_state(row: Any) -> Item:

@@ -19,36 +19,24 @@ import sqlalchemy as sa
 import xxhash
 
 from decklog.data.answers import answer_to, target_of
-from decklog.data.objects import Ref
 from decklog.data.streams.admissions import Role
 from decklog.data.streams.records import ABSENT, HistoryEntry, Intent, Outcome, Record, as_made
-from decklog.store.db import contents, schema
+from decklog.store.db import contents, packs, schema
+from decklog.store.db.compression import compress
 from decklog.store.db.database import Transaction, storable
 from decklog.store.db.positions import StoredStream
 from decklog.store.db.schema import object_id, reconciles, writes
+from decklog.store.db.transaction import owned
 from decklog.store.ingest import quota_sync
-from decklog.store.query import gaps, objects
+from decklog.store.ingest.tallies import Tallies
+from decklog.store.query import gaps, objects, spans
 from decklog.store.query.history import write_outcome
-from decklog.store.query.records import STORED, pack, unpack
+from decklog.store.query.records import STORED, encode, unpack
 
 _ERROR_CHARACTERS = 2000  # The record keeps the whole text; the column is for lists and search.
 _LAST_TIME = 253402300800  # The year 10000, which neither Python nor the views can show.
-_ADD_ACTIVITY = sa.text(
-    """
-    INSERT INTO activity
-    VALUES (
-        :cluster, :minute, :controller, :worker, :outcome,
-        :passes, :writes, :duration, :longest, :waited, :repeats
-    )
-    ON CONFLICT (cluster, minute, controller, worker, outcome) DO UPDATE SET
-        passes = activity.passes + excluded.passes,
-        repeats = activity.repeats + excluded.repeats,
-        writes = activity.writes + excluded.writes,
-        duration = activity.duration + excluded.duration,
-        waited = activity.waited + excluded.waited,
-        longest = CASE WHEN activity.longest > excluded.longest
-            THEN activity.longest ELSE excluded.longest END
-    """
+_KNOWN = sa.select(*STORED, *reconciles.c["serial", "outcome", "object", "writes", "webhook"]).where(
+    owned(reconciles)
 )
 
 
@@ -71,18 +59,20 @@ class _Row:
 
 
 def write_history(tx: Transaction, entries: Sequence[HistoryEntry]) -> None:
-    records = _new_records(tx, entries)
+    tallies = Tallies()
+    records = _new_records(tx, entries, tallies)
     for record in records:
         if not (0 <= record.started < _LAST_TIME and math.isfinite(record.duration)):
             raise ValueError("impossible time")
-    added, counted = _fold_repeats(tx, [record for record in records if record.admission is None])
+    added, counted = _fold_repeats(tx, [record for record in records if record.admission is None], tallies)
     for record in records:
         if record.admission is not None:
             added.append(_Row(object_id(tx.cluster, record.primary), None, record.started, record))
             if loss := record.admission.lost_before:
                 reason = f"a worker had no room for the records of {loss.count} reviews"
                 gaps.mark(tx, StoredStream.HISTORY, loss.since, loss.until, reason)
-    _insert(tx, added)
+    _insert(tx, added, tallies)
+    tallies.write(tx)
     # Also that of a record which gets no row, since its worker will not send the same content again.
     carried = (entry.objects for entry in entries if isinstance(entry, Record))
     contents.store(tx, {name: body for each in carried for name, body in each.items()})
@@ -97,7 +87,7 @@ def last_reconcile_at(tx: Transaction) -> float | None:
     return None if started is None else float(max(started, (minute or 0) * 60))
 
 
-def _new_records(tx: Transaction, entries: Sequence[HistoryEntry]) -> list[Record]:
+def _new_records(tx: Transaction, entries: Sequence[HistoryEntry], tallies: Tallies) -> list[Record]:
     """The records that are not stored yet, with provisional ones for reconciles that have only intents."""
     records: dict[str, Record] = {}
     intents: dict[str, list[Intent]] = {}
@@ -107,12 +97,13 @@ def _new_records(tx: Transaction, entries: Sequence[HistoryEntry]) -> list[Recor
         elif not entry.supplement:
             records.setdefault(entry.id, as_made(entry))
 
-    query = sa.select(reconciles.c.serial, reconciles.c.outcome, *STORED).where(tx.owns(reconciles))
     replaced, earlier = [], {}
-    for row in tx.among(query, reconciles.c.id, records.keys() | intents.keys()):
+    for row in tx.among(_KNOWN, reconciles.c.id, records.keys() | intents.keys()):
         if row.outcome == Outcome.UNKNOWN:
             replaced.append(row.serial)
-            earlier[row.id] = row[2:]
+            earlier[row.id] = row[: len(STORED)]
+            if not row.webhook:
+                tallies.remove(row.controller, row.object, row.outcome, row.writes, row.duration, 0)
         else:
             records.pop(row.id, None)
             intents.pop(row.id, None)
@@ -149,7 +140,9 @@ def _fingerprint(record: Record) -> int | None:
     )
 
 
-def _fold_repeats(tx: Transaction, records: list[Record]) -> tuple[list[_Row], list[Record]]:
+def _fold_repeats(
+    tx: Transaction, records: list[Record], tallies: Tallies
+) -> tuple[list[_Row], list[Record]]:
     """Count each repeat on the row that it repeats.
 
     Returns the rows to add, and the records that are new to the database, repeats included.
@@ -172,6 +165,7 @@ def _fold_repeats(tx: Transaction, records: list[Record]) -> tuple[list[_Row], l
                 last.repeated_at = new.started
                 if last.serial is not None:
                     recounted[last.serial] = last
+                    tallies.repeat(storable(record.controller), new.object)
                 counted.append(record)
                 continue
         if last is None or new.started >= last.started:
@@ -224,24 +218,19 @@ def _was_counted(tx: Transaction, record: Record, new: _Row) -> bool:
     return tx.first(query.where(*during).limit(1)) is not None
 
 
-def _insert(tx: Transaction, added: list[_Row]) -> None:
-    refs: dict[int, Ref] = {}
-    rows, writers = [], {}
-    for new in added:
-        record = new.record
-        assert record is not None
-        refs[new.object] = record.primary
-        rows.append(_columns(tx.cluster, new, record))
-        if record.writes:
-            writers[record.id] = record
-    tx.append(reconciles, rows)
+def _insert(tx: Transaction, added: list[_Row], tallies: Tallies) -> None:
+    records = [new.record for new in added if new.record]
+    refs = {new.object: record.primary for new, record in zip(added, records, strict=True)}
+    rows = []
+    for new, record, stored in zip(added, records, _store_records(tx, records), strict=True):
+        rows.append(_columns(tx.cluster, new, record, *stored))
+        if not (record.admission and record.admission.webhook):
+            counted = (record.outcome, len(record.writes), record.duration, new.repeats)
+            tallies.add(storable(record.controller), new.object, *counted)
 
-    write_rows = []
-    # Writes refer to their reconcile's serial. We hold the cluster's lock, so its newest rows are ours.
-    newest = sa.select(reconciles.c.id, reconciles.c.serial).where(tx.owns(reconciles))
-    serials = dict(tx.rows(newest.order_by(reconciles.c.serial.desc()).limit(len(rows))) if writers else ())
-    for id_, record in writers.items():
-        serial = serials[id_]
+    write_rows, noted = [], []
+    for serial, record in zip(tx.append_numbered(reconciles, rows), records, strict=True):
+        facets = _facets(record)
         for write in record.writes:
             # In shadow mode the answer is simulated, so its name and version are not the server's.
             answer = answer_to(write, {} if record.shadow else record.objects)
@@ -254,11 +243,42 @@ def _insert(tx: Transaction, added: list[_Row]) -> None:
             )
             answered = (schema.answer_key(write.after), storable(answer.resource_version) or None)
             write_rows.append((serial, write.sequence, target, write.at, *how, *answered))
+            facets += ("wrote kind", ref.kind), ("wrote namespace", ref.namespace), ("verb", how[0])
+        noted.append((serial, record.started, tuple(facets)))
     tx.append(writes, write_rows)
     objects.register(tx, refs)
+    spans.note(tx, noted)
 
 
-def _columns(cluster: str, new: _Row, record: Record) -> tuple[Any, ...]:
+def _store_records(tx: Transaction, records: list[Record]) -> list[tuple[bytes, int | None]]:
+    """Put the records in packs. Returns the columns `record` and `pack` for each.
+
+    A provisional one stays alone, since it will soon be replaced.
+    """
+    encoded = {record.id.encode(): encode(record) for record in records}
+    lasting = (record.id.encode() for record in records if record.outcome is not Outcome.UNKNOWN)
+    groups, _ = packs.divide({name: encoded[name] for name in lasting}, packs.RECORD_BYTES)
+    places = packs.add(tx, groups, of_contents=False)
+    return [
+        (b"", places[name]) if name in places else (compress(body), None) for name, body in encoded.items()
+    ]
+
+
+def _facets(record: Record) -> list[tuple[str, str]]:
+    """A reconcile's facets (see `spans`), as `history.facets` asks for them. Each write adds more."""
+    review = record.admission if record.admission and record.admission.webhook else None
+    found = [
+        ("controller", record.controller),
+        ("kind", record.primary.kind),
+        ("namespace", record.primary.namespace),
+        ("worker", record.worker),
+    ]
+    found.append(("shadow" if record.shadow else "live", ""))
+    found += [("review", ""), ("username", review.user.name)] if review else [("reconcile", "")]
+    return [*found, ("wrote", "")] if record.writes else found
+
+
+def _columns(cluster: str, new: _Row, record: Record, alone: bytes, pack: int | None) -> tuple[Any, ...]:
     error, review = record.error, record.admission
     trigger = str(record.triggers[0].type) if record.triggers else ""
     if review is not None:
@@ -281,37 +301,36 @@ def _columns(cluster: str, new: _Row, record: Record) -> tuple[Any, ...]:
         new.fingerprint,
         new.repeats,
         new.repeated_at,
-        pack(record),
+        alone,
         storable(record.version),
         storable(review.webhook) if review else "",
         storable(review.user.name) if review else "",
         bool(review and review.patch),
         bool(review and review.dry_run),
+        pack,
     )
 
 
 def _add_activity(tx: Transaction, records: Iterable[Record], listed: set[str]) -> None:
     """Add the live, finished reconciles to the totals for each minute. Those not `listed` are repeats."""
-    groups: dict[tuple[int, str, str, Outcome], list[Record]] = {}
+    groups: dict[tuple[int, str, str, str], list[Record]] = {}
     for record in records:
         if record.outcome is not Outcome.UNKNOWN and not record.shadow:
-            key = (int(record.started // 60), record.controller, record.worker, record.outcome)
-            groups.setdefault(key, []).append(record)
+            names = (storable(record.controller), storable(record.worker), str(record.outcome))
+            groups.setdefault((int(record.started // 60), *names), []).append(record)
     totals = [
-        {
-            "cluster": tx.cluster,
-            "minute": minute,
-            "controller": storable(controller),
-            "worker": storable(worker),
-            "outcome": outcome.value,
-            "passes": len(group),
-            "repeats": sum(record.id not in listed for record in group),
-            "writes": sum(len(record.writes) for record in group),
-            "duration": sum(record.duration for record in group),
-            "longest": max(record.duration for record in group),
-            "waited": sum(max(0.0, r.started - r.triggers[0].at) for r in group if r.triggers),
-        }
-        for (minute, controller, worker, outcome), group in groups.items()
+        (
+            tx.cluster,
+            *key,
+            len(group),
+            sum(len(record.writes) for record in group),
+            float(sum(record.duration for record in group)),
+            float(max(record.duration for record in group)),
+            float(sum(max(0.0, r.started - r.triggers[0].at) for r in group if r.triggers)),
+            sum(record.id not in listed for record in group),
+        )
+        for key, group in groups.items()
     ]
-    if totals:
-        tx.connection.execute(_ADD_ACTIVITY, totals)
+    on = [column.name for column in schema.activity.primary_key]
+    sums = ("passes", "writes", "duration", "waited", "repeats")
+    tx.merge(schema.activity, totals, on=on, sums=sums, highest=("longest",))

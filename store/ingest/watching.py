@@ -17,7 +17,7 @@ from decklog.data.streams.members import Beat, Freshness
 from decklog.store.db import schema
 from decklog.store.db.database import Database, Transaction
 from decklog.store.db.schema import events, feeds
-from decklog.store.query import gaps
+from decklog.store.query import gaps, spans
 from decklog.store.query.versions import feed_of
 
 CHECK_SECONDS = 1.0
@@ -84,8 +84,10 @@ def _end_replaced(tx: Transaction, rows: dict[int, Feed], watched: list[int], at
 
 def _end_without_listing(tx: Transaction, gap: Any, at: float) -> None:
     """The watch has resumed where it was. No change is missing, but any that it brought has come late."""
-    late = sa.select(sa.func.max(events.c.position)).where(events.c.feed == gap.feed)
-    if (position := tx.scalar(late.where(events.c.position > gap.since_position))) is None:
+    row, before = events.c, spans.last_event_at(tx, gap.since_position or 0)
+    late = sa.select(row.position).where(row.id > before, row.feed + 0 == gap.feed)
+    late = late.where(row.position > gap.since_position).order_by(row.id.desc()).limit(1)
+    if (position := tx.scalar(late)) is None:
         tx.connection.execute(schema.gaps.delete().filter_by(id=gap.id))
     else:
         gaps.close_in_feed(tx, gap.feed, position, at)

@@ -6,5 +6,5 @@
   `diff` compares two versions.
 - Both together: `timeline` tells one object's story, and `why` follows a change back to its cause.
 - `quota` has the tenants' shared quotas, and `gaps` says where history is incomplete.
-- `searching` keeps a page within its time limit when no index serves its filter.
+- When no index serves a filter, `spans` says where to look, and `searching` keeps a page within its time.
 """

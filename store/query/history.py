@@ -1,7 +1,8 @@
 """Lists reconciles, with one line of facts for each. `records` loads all that one read and wrote."""
 
 import enum
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ from decklog.errors import DecklogError
 from decklog.store.db import schema
 from decklog.store.db.database import Database, Transaction, storable
 from decklog.store.db.schema import reconciles, writes
-from decklog.store.query import objects
+from decklog.store.query import objects, spans
 from decklog.store.query.objects import REF_COLUMNS, ObjectFilter
 
 MAX_PAGE = 1000
@@ -152,24 +153,55 @@ def written_by(tx: Transaction, serials: Sequence[int]) -> dict[int, list[Writte
 
 def conditions(tx: Transaction, wanted: HistoryFilter) -> list[Any]:
     """The filter as conditions on `reconciles`."""
-    return plan(tx, wanted)[0]
+    return _conditions(tx, wanted, objects.few_ids)[0]
 
 
-def plan(tx: Transaction, wanted: HistoryFilter) -> tuple[list[Any], bool]:
+def plan(tx: Transaction, wanted: HistoryFilter) -> tuple[list[Any], spans.Facets | None]:
+    """The conditions, and the facets by which to search. Those are None if an index leads to the rows."""
+    where, indexed = _conditions(tx, wanted, objects.named_ids)
+    return where, None if indexed else facets(wanted)
+
+
+def facets(wanted: HistoryFilter) -> spans.Facets:
+    """What every reconcile that meets the filter has."""
+    valued = {
+        "kind": wanted.primary.kind,
+        "namespace": wanted.primary.namespace,
+        "wrote kind": wanted.wrote.kind,
+        "wrote namespace": wanted.wrote.namespace,
+        "worker": wanted.worker,
+        "username": wanted.username,
+    }
+    plain = {
+        "shadow": wanted.shadow is True,
+        "live": wanted.shadow is False,
+        "review": wanted.reviews is True,
+        "reconcile": wanted.reviews is False,
+        "wrote": wanted.with_writes,
+    }
+    found = [[spans.facet(name, value)] for name, value in valued.items() if value is not None]
+    found += [[spans.facet(name)] for name, is_wanted in plain.items() if is_wanted]
+    several = {"controller": wanted.controllers, "verb": wanted.verbs}
+    return found + [[spans.facet(name, each) for each in some] for name, some in several.items() if some]
+
+
+def _conditions(
+    tx: Transaction, wanted: HistoryFilter, ids_of: Callable[[Transaction, ObjectFilter], list[int] | None]
+) -> tuple[list[Any], bool]:
     """The conditions, and whether an index leads to the rows that may meet them."""
     row = reconciles.c
     found: list[Any] = []
     # An object id implies the cluster. Naming the cluster too would let SQLite pick the wrong index.
     narrowed = False
     if wanted.primary:
-        ids = objects.few_ids(tx, wanted.primary)
+        ids = ids_of(tx, wanted.primary)
         narrowed = ids is not None
         found.append(objects.matches(tx, wanted.primary, row.object) if ids is None else row.object.in_(ids))
     if wanted.wrote or wanted.verbs:
         written = sa.select(writes.c.reconcile)
         if wanted.verbs:
             written = written.where(writes.c.verb.in_([verb.value for verb in wanted.verbs]))
-        if (ids := objects.few_ids(tx, wanted.wrote) if wanted.wrote else None) is None:
+        if (ids := ids_of(tx, wanted.wrote) if wanted.wrote else None) is None:
             if wanted.wrote:
                 written = written.where(objects.matches(tx, wanted.wrote, writes.c.object))
             found.append(
@@ -206,8 +238,7 @@ def plan(tx: Transaction, wanted: HistoryFilter) -> tuple[list[Any], bool]:
         found.append(schema.THROTTLED)
     if wanted.as_of is not None:
         found.append(row.serial + 0 <= wanted.as_of)
-    one_controller = wanted == HistoryFilter(controllers=wanted.controllers[:1])
-    return found, narrowed or not_ok or wanted.throttled or one_controller
+    return found, narrowed or not_ok or wanted.throttled
 
 
 def starting_with(tx: Transaction, prefix: str, *, limit: int) -> list[Reconcile]:
@@ -233,19 +264,34 @@ def cursor_at(started: float, serial: int) -> str:
     return f"{started!r}_{serial}"
 
 
+def place_of(cursor: str) -> tuple[float, int]:
+    try:
+        started, serial = cursor.split("_")
+        return float(started), int(serial) % 2**63
+    except ValueError:
+        raise bad_cursor() from None
+
+
 def beyond(cursor: str | None, *, oldest_first: bool = False) -> list[Any]:
     """A page cursor as conditions."""
     if not cursor:
         return []
-    try:
-        started_text, serial_text = cursor.split("_")
-        started, serial = float(started_text), int(serial_text) % 2**63
-    except ValueError:
-        raise bad_cursor() from None
-    row = reconciles.c
+    row, (started, serial) = reconciles.c, place_of(cursor)
     if oldest_first:
         return [row.started >= started, (row.started > started) | (row.serial > serial)]
     return [row.started <= started, (row.started < started) | (row.serial < serial)]
+
+
+def period(wanted: HistoryFilter, cursor: str | None, *, oldest_first: bool = False) -> tuple[float, float]:
+    """The first and last start that a reconcile beyond the cursor can have."""
+    low, high = wanted.since or 0.0, math.inf if wanted.until is None else wanted.until
+    if not cursor:
+        return low, high
+    started, serial = place_of(cursor)
+    if oldest_first:
+        return max(low, started), high
+    # A search that has run out of time goes on from serial 0, and must not look at that instant again.
+    return low, min(high, started if serial else math.nextafter(started, -math.inf))
 
 
 def page_serials(
@@ -255,9 +301,7 @@ def page_serials(
     order = (reconciles.c.started, reconciles.c.serial)
     query = sa.select(*order).where(*where).order_by(*(order if oldest_first else map(sa.desc, order)))
     query = query.where(*beyond(cursor, oldest_first=oldest_first))
-    rows = tx.rows(query.limit(limit + 1))
-    following = cursor_at(*rows[limit - 1]) if len(rows) > limit else None
-    return Page([serial for _, serial in rows[:limit]], following)
+    return _page_of(tx.rows(query.limit(limit + 1)), limit)
 
 
 def page(
@@ -269,8 +313,34 @@ def page(
     oldest_first: bool = False,
 ) -> Page[Reconcile]:
     """Reconciles by start time, newest first."""
-    found = page_serials(tx, conditions(tx, wanted), limit=limit, cursor=cursor, oldest_first=oldest_first)
+    found = search(tx, wanted, limit=limit, cursor=cursor, oldest_first=oldest_first)
     return Page(lines(tx, found.items), found.next)
+
+
+def search(
+    tx: Transaction, wanted: HistoryFilter, *also: Any, limit: int, cursor: str | None, oldest_first: bool
+) -> Page[int]:
+    """The serials of a page of the reconciles that meet the filter, and `also` some conditions."""
+    check_limit(limit)
+    # SQLite seeks by only one bound on each side, so the period and the cursor go into each stretch.
+    where, looked_for = plan(tx, msgspec.structs.replace(wanted, since=None, until=None))
+    row = reconciles.c
+    order = (row.started, row.serial)
+    query = sa.select(*order).where(
+        *where, *also, row.started.between(sa.bindparam("low"), sa.bindparam("high"))
+    )
+    query = query.where(*beyond(cursor, oldest_first=oldest_first)[1:]).limit(limit + 1)
+    query = query.order_by(*(order if oldest_first else map(sa.desc, order)))
+    bounds = period(wanted, cursor, oldest_first=oldest_first)
+    rows = spans.search(
+        tx, query, spans.stretches(tx, looked_for or [], *bounds, rising=oldest_first), limit + 1
+    )
+    return _page_of(rows, limit)
+
+
+def _page_of(rows: Sequence[Any], limit: int) -> Page[int]:
+    following = cursor_at(*rows[limit - 1]) if len(rows) > limit else None
+    return Page([serial for _, serial in rows[:limit]], following)
 
 
 def stream(database: Database, wanted: HistoryFilter, *, oldest_first: bool = True) -> Iterator[Reconcile]:

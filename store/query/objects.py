@@ -67,6 +67,11 @@ def few_ids(tx: Transaction, wanted: ObjectFilter) -> list[int] | None:
     return found if len(found) <= _FEW else None
 
 
+def named_ids(tx: Transaction, wanted: ObjectFilter) -> list[int] | None:
+    """As `few_ids`, but None for a filter without a name, whose objects no index leads to."""
+    return None if wanted.name is None else few_ids(tx, wanted)
+
+
 def matches(tx: Transaction, wanted: ObjectFilter, column: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
     """The condition that a column names a matching object, to be checked row by row."""
     # EXISTS would become a join, which PostgreSQL plans badly on tables that have just grown.

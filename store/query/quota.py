@@ -67,26 +67,24 @@ class Reserved(msgspec.Struct, frozen=True):
     review: str
 
 
-def _usage(tx: Transaction, *conditions: Any) -> sa.Select[Any]:
-    """Naming the tenants lets the index skip the values of each that no longer hold."""
-    tenants = sa.select(quota_tenants.c.tenant).filter_by(cluster=tx.cluster).where(*conditions)
-    return quota_usage.select().where(_row.cluster == tx.cluster, _row.tenant.in_(tenants))
-
-
-def _holds(tx: Transaction, at: float | None) -> Any:
-    """The condition that a value held at a time, or holds now."""
+def _held(tx: Transaction, at: float | None, *tenant_is: Any) -> sa.Select[Any]:
+    """Selects the values that held at a time, or hold now, of the tenants that meet the conditions."""
+    # Naming the tenants lets the index skip the values of each that had ended by then.
+    tenants = sa.select(quota_tenants.c.tenant).filter_by(cluster=tx.cluster).where(*tenant_is)
+    theirs = quota_usage.select().where(_row.cluster == tx.cluster, _row.tenant.in_(tenants))
     if at is None:
-        return _row.until.is_(None)
+        return theirs.where(_row.until.is_(None))
     if at < (gaps.pruned_until(tx, StoredStream.HISTORY) or 0):
         raise NotRecorded("retention has removed the quota history of that time; ask for a later one")
-    return (_row.since <= at) & (_row.until.is_(None) | (_row.until > at))
+    # Each half is found in the index alone, which the two together would not be.
+    began = theirs.with_only_columns(_row.id).where(_row.since <= at).correlate(None)
+    ids = sa.union_all(began.where(_row.until.is_(None)), began.where(_row.until > at))
+    return quota_usage.select().where(_row.id.in_(ids))
 
 
 def state(tx: Transaction, tenant: str | None = None, *, at: float | None = None) -> list[Quota]:
     """The quotas of one tenant or of all, sorted."""
-    query = _usage(tx).where(_holds(tx, at))
-    if tenant is not None:
-        query = query.filter_by(tenant=storable(tenant))
+    query = _held(tx, at) if tenant is None else _held(tx, at, quota_tenants.c.tenant == storable(tenant))
     rows = tx.rows(query.order_by(_row.tenant, _row.item, _row.resource, _row.namespace))
     found = []
     for key, group in itertools.groupby(rows, lambda row: (row.tenant, row.item, row.resource)):
@@ -100,7 +98,7 @@ def state(tx: Transaction, tenant: str | None = None, *, at: float | None = None
 def totals(tx: Transaction, *, at: float | None = None, after: str = "", limit: int = 50) -> Page[Quota]:
     """The quotas of the first `limit` tenants after a name, now or at a time, without their shares."""
     check_limit(limit)
-    current = _usage(tx, quota_tenants.c.tenant > storable(after)).where(_holds(tx, at), _row.namespace == "")
+    current = _held(tx, at, quota_tenants.c.tenant > storable(after)).where(_row.namespace == "")
     names = current.with_only_columns(_row.tenant).distinct()
     tenants = [name for (name,) in tx.rows(names.order_by(_row.tenant).limit(limit + 1))]
     query = current.where(_row.tenant.in_(tenants[:limit])).order_by(_row.tenant, _row.item, _row.resource)

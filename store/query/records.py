@@ -17,8 +17,8 @@ import sqlalchemy as sa
 from decklog.data.streams.lists import named_by
 from decklog.data.streams.records import Op, Record
 from decklog.errors import DecklogError
-from decklog.store.db import contents
-from decklog.store.db.compression import compress, decompress
+from decklog.store.db import contents, packs, schema
+from decklog.store.db.compression import decompress
 from decklog.store.db.database import Database, Transaction, storable
 from decklog.store.db.errors import Ambiguous, NotRecorded
 from decklog.store.db.schema import reconciles
@@ -29,7 +29,8 @@ _CHUNK = 250
 _MEMBER_CACHE_BYTES = 64 << 20
 
 _IN_COLUMNS = ("id", "controller", "worker", "started", "duration")
-STORED = (*(reconciles.c[name] for name in _IN_COLUMNS), reconciles.c.record)
+_PACK = sa.select(schema.packs.c.body).where(schema.packs.c.id == reconciles.c.pack).correlate(reconciles)
+STORED = (*(reconciles.c[name] for name in _IN_COLUMNS), reconciles.c.record, _PACK.scalar_subquery())
 """The columns that `unpack` needs."""
 
 # The other fields of a Record, stored by position.
@@ -59,8 +60,8 @@ def _spell(found: re.Match[bytes]) -> bytes:
     return _OPENING + hexlify(found[1] or b"")
 
 
-def pack(record: Record) -> bytes:
-    """The record as `reconciles.record` holds it.
+def encode(record: Record) -> bytes:
+    """The record as it is stored, before it is compressed by itself or in a pack.
 
     Its content is stored apart, in `contents`. Of `objects`, only the digests that no other field names are
     kept, so that their content is loaded with the record and is not pruned.
@@ -71,13 +72,14 @@ def pack(record: Record) -> bytes:
         named.update(name for _, digests in record.versions for name in digests)  # Its lists name these.
         carried = {name: b"" for name in record.objects if name not in named}
         record = msgspec.structs.replace(record, objects=carried, timings=[], began=0, versions=[])
-    return compress(_SPELLED.sub(_halve, _encode(_packed_fields(record))))
+    return _SPELLED.sub(_halve, _encode(_packed_fields(record)))
 
 
 def unpack(stored: Sequence[Any]) -> Record:
-    """A stored record, without its content."""
-    id_, controller, worker, started, duration, packed = stored
-    primary, *rest = msgspec.structs.astuple(_decode(_HALVED.sub(_spell, decompress(packed))))
+    """A stored record, without its content. One that is in no pack needs no last column."""
+    id_, controller, worker, started, duration, alone, *pack = stored
+    encoded = decompress(alone) if alone else packs.members(*pack)[id_.encode()]
+    primary, *rest = msgspec.structs.astuple(_decode(_HALVED.sub(_spell, encoded)))
     return Record(id_, controller, primary, worker, started, duration, *rest)
 
 
@@ -153,20 +155,20 @@ def stream(database: Database, wanted: HistoryFilter) -> Iterator[Record]:
     """
     members = _MemberCache(database)
     with database.read() as tx:
-        where = history.conditions(tx, msgspec.structs.replace(wanted, since=None))
-        where.append(reconciles.c.serial + 0 <= history.last_serial(tx))
+        where = [reconciles.c.serial + 0 <= history.last_serial(tx)]
     if wanted.since is not None:
         where.append(sa.func.coalesce(reconciles.c.repeated_at, reconciles.c.started) >= wanted.since)
+    ever = msgspec.structs.replace(wanted, since=None)
     cursor: str | None = ""
     while cursor is not None:
         with database.read() as tx:
-            page = history.page_serials(tx, where, limit=_CHUNK, cursor=cursor, oldest_first=True)
+            page = history.search(tx, ever, *where, limit=_CHUNK, cursor=cursor, oldest_first=True)
             rows = tx.among(sa.select(reconciles.c.serial, *STORED), reconciles.c.serial, page.items)
             packed = {row[0]: row[1:] for row in rows}
             chunk = [(record := unpack(packed[serial]), references(record)) for serial in page.items]
-            stored = contents.load_compressed(tx, (digest for _, named in chunk for digest in named))
+            stored = contents.load_lazily(tx, (digest for _, named in chunk for digest in named))
         for record, named in chunk:
-            content = {digest: decompress(stored[digest]) for digest in named if digest in stored}
+            content = {digest: stored[digest]() for digest in named if digest in stored}
             _add_lists(record, content, members.load)
             members.make_room(keeping=content)
             yield msgspec.structs.replace(record, objects=content)

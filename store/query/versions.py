@@ -19,7 +19,7 @@ from decklog.store.db.database import Transaction
 from decklog.store.db.errors import NotRecorded
 from decklog.store.db.schema import clusters, events, feeds, object_id, objects
 from decklog.store.db.walking import along
-from decklog.store.query import gaps, sparse
+from decklog.store.query import gaps, spans, sparse
 from decklog.store.query.gaps import Gap
 
 Moment = Position | float | None
@@ -109,7 +109,7 @@ def view(
 
 
 def last_event_by(tx: Transaction, column: sa.Column[Any], value: float) -> int:
-    """The id of the last event up to a time or a position; 0 when there is none."""
+    """The id of the last event up to a time; 0 when there is none."""
     in_feed = sa.select(events.c.id).where(events.c.feed == feeds.c.id, column <= value)
     last = in_feed.order_by(column.desc(), events.c.id.desc()).limit(1).scalar_subquery()
     found = tx.rows(sa.select(last).select_from(feeds).where(feeds.c.cluster == tx.cluster))
@@ -136,7 +136,7 @@ class _Instant:
                     "the events up to that position are not stored; check that a recorder is running"
                 )
             self._number = number
-            self.last_event = last_event_by(tx, events.c.position, number)
+            self.last_event = spans.last_event_at(tx, number)
             self.listed = feeds.c.listed_position <= number
             self.in_gap = (gap.since_position < number) & (
                 gap.until.is_(None) | (gap.until_position > number)

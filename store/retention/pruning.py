@@ -25,7 +25,8 @@ from decklog.store.db import audit, schema
 from decklog.store.db.database import Database, Transaction
 from decklog.store.db.positions import StoredStream
 from decklog.store.db.schema import clusters, events, feeds, objects, reconciles, writes
-from decklog.store.query import gaps, sparse
+from decklog.store.ingest.tallies import Tallies
+from decklog.store.query import gaps, spans, sparse
 from decklog.store.query.versions import feeds_by_id, last_event_by, same_version
 from decklog.store.retention import marking
 
@@ -43,10 +44,14 @@ _SIZE_TARGET = 0.8
 _SIZE_ROUNDS = 3
 # Bytes per row beside its blob, indexes included, as (SQLite, PostgreSQL).
 _ROW_BYTES = {
-    reconciles: (290, 470),
-    events: (120, 260),
+    reconciles: (245, 400),
+    events: (112, 215),
     writes: (80, 190),
     schema.contents: (65, 160),
+    schema.packs: (300, 250),
+    schema.packed_contents: (17, 85),
+    schema.key_totals: (75, 190),
+    schema.spans: (60, 190),
     objects: (115, 220),
     schema.quota_usage: (130, 220),
     audit.requests: (380, 560),
@@ -94,11 +99,13 @@ class Meter:
 
     def size(self, tx: Transaction) -> int:
         each = {table: overheads[0 if tx.is_sqlite else 1] for table, overheads in _ROW_BYTES.items()}
+        pack, totals = schema.packs.c, schema.controller_totals
         beside = {
             reconciles: sa.func.length(reconciles.c.record) + reconciles.c.writes * each[writes],
             schema.contents: sa.func.length(schema.contents.c.body),
+            schema.packs: sa.func.length(pack.body) + pack.contents * each[schema.packed_contents],
         }
-        for table in (reconciles, events, schema.contents, schema.quota_usage, audit.requests, audit.authors):
+        for table in (*beside, events, schema.quota_usage, audit.requests, audit.authors):
             (key,) = table.primary_key
             query = sa.select(sa.func.count(), sa.func.sum(beside.get(table, 0)), sa.func.max(key))
             count, more, last = tx.first(query.where(key > self._last_keys.get(table, 0), tx.owns(table)))
@@ -107,12 +114,20 @@ class Meter:
                 self._last_keys[table] = last
         # The ids of `objects` are hashes, so new rows cannot be told from old ones, and all are counted.
         names: int = tx.scalar(sa.select(sa.func.count()).where(objects.c.cluster == tx.cluster))
-        return self._bytes.total() + names * each[objects]
+        keys = sa.select(sa.func.count()).join_from(
+            totals, schema.key_totals, totals.c.id == schema.key_totals.c.controller
+        )
+        self._bytes[schema.key_totals] = (
+            tx.scalar(keys.where(totals.c.cluster == tx.cluster)) * each[schema.key_totals]
+        )
+        spanned: int = tx.scalar(sa.select(sa.func.count()).where(schema.spans.c.cluster == tx.cluster))
+        return self._bytes.total() + names * each[objects] + spanned * each[schema.spans]
 
-    def of_reconciles(self, tx: Transaction, contents: int, content_bytes: int) -> int:
-        """The part of the last reading that reconciles take, given how much content they name."""
-        content_bytes += contents * _ROW_BYTES[schema.contents][0 if tx.is_sqlite else 1]
-        return self._bytes[reconciles] + self._bytes[schema.quota_usage] + content_bytes
+    def of_reconciles(self, tx: Transaction, rows: Counter[sa.Table], body_bytes: int) -> int:
+        """The part of the last reading that reconciles take, given what `marking.named_by_records` found."""
+        named = sum(count * _ROW_BYTES[table][0 if tx.is_sqlite else 1] for table, count in rows.items())
+        own = sum(self._bytes[table] for table in (reconciles, schema.key_totals, schema.quota_usage))
+        return own + named + body_bytes
 
 
 def prune(
@@ -275,6 +290,8 @@ def _cut(
     yield from _delete(database, events.c.id, obsolete)
     mentions = (sa.exists().where(table.c.object == objects.c.id) for table in (events, reconciles, writes))
     yield from _delete(database, objects.c.id, ~sa.or_(*mentions))
+    with database.write() as tx:
+        spans.forget_empty(tx, last_event, cutoff if reconciles_too else None)
     yield from marking.sweep(database)
 
 
@@ -285,10 +302,21 @@ def _delete(database: Database, key: sa.Column[int], condition: Any) -> Iterator
         with database.write() as tx:
             rows = marking.window(tx, key, after, sa.case((condition, 1), else_=0))
             doomed = [id_ for id_, matches in rows if matches]
-            tx.among(key.table.delete(), key, doomed)
             if key.table is reconciles:
-                tx.among(writes.delete(), writes.c.reconcile, doomed)
+                _delete_reconciles(tx, doomed)
+            else:
+                tx.among(key.table.delete(), key, doomed)
         yield
         if len(rows) < marking.CHUNK:
             return
         after = rows[-1][0]
+
+
+def _delete_reconciles(tx: Transaction, serials: list[int]) -> None:
+    row, tallies = reconciles.c, Tallies()
+    counted = sa.select(row.controller, row.object, row.outcome, row.writes, row.duration, row.repeats)
+    for each in tx.among(counted.where(row.webhook == ""), row.serial, serials):
+        tallies.remove(*each)
+    tx.among(reconciles.delete(), row.serial, serials)
+    tx.among(writes.delete(), writes.c.reconcile, serials)
+    tallies.write(tx)

@@ -124,7 +124,9 @@ class Oracle:
         found += self._eventually("unreplayable record", self._check_records_whole)
         found += [Violation("taken for deleted", each) for each in self._rovers_taken_for_deleted()]
         with self._site.database.read() as tx:
-            bodies = tx.connection.scalars(sa.select(schema.contents.c.body))
+            bodies = tx.connection.scalars(
+                sa.select(schema.contents.c.body).union_all(sa.select(schema.packs.c.body))
+            )
             if count := sum(UNREAD.encode() in decompress(body) for body in bodies):
                 found.append(
                     Violation("stranger stored", f"{count} versions of strangers are in the database")

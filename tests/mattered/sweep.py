@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from decklog.store.db.compression import decompress
 
-_COMPRESSED = {"contents.body", "reconciles.record"}
+_COMPRESSED = {"contents.body", "reconciles.record", "packs.body"}
 
 
 def everything_in(database):
@@ -13,7 +13,7 @@ def everything_in(database):
         found.reflect(tx.connection)
         return repr(
             [
-                decompress(cell) if f"{table.name}.{column}" in _COMPRESSED else cell
+                decompress(cell) if cell and f"{table.name}.{column}" in _COMPRESSED else cell
                 for table in found.sorted_tables
                 for row in tx.rows(table.select())
                 for column, cell in row._mapping.items()

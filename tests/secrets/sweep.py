@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 from decklog.bus import Bus, NatsOptions
 from decklog.store.db.compression import decompress
 
-_COMPRESSED = {"contents.body", "reconciles.record"}
+_COMPRESSED = {"contents.body", "reconciles.record", "packs.body"}
 _PLAIN = {"contents.digest", "events.digest", "listing_pages.entries"}
 
 
@@ -63,6 +63,6 @@ def decoded_tables(path):
 def _decoded(column, cell):
     """A digest can begin as compressed content does, so only the column tells them apart."""
     if column in _COMPRESSED:
-        return decompress(cell)
+        return cell and decompress(cell)
     assert column in _PLAIN or not isinstance(cell, bytes), f"say whether {column} is compressed"
     return cell

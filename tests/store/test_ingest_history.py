@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from decklog.data.objects import digest
 from decklog.data.streams.events import Position
 from decklog.data.streams.records import Failure, Intent, Op, Outcome, Read, pack_digests
+from decklog.store.db.compression import compress
 from decklog.store.db.errors import Ambiguous, NotRecorded
 from decklog.store.db.positions import StoredStream
 from decklog.store.ingest import batches
@@ -133,4 +134,4 @@ def test_packing_keeps_any_bytes():
         body = b"".join(generator.choices(pieces, k=12))
         done = record(item("a"), writes=[replace(write(item("a")), body=body)])
         columns = (done.id, done.controller, done.worker, done.started, done.duration)
-        assert records.unpack((*columns, records.pack(done))) == done
+        assert records.unpack((*columns, compress(records.encode(done)))) == done

@@ -7,7 +7,7 @@ import pytest
 
 from decklog.errors import DecklogError
 from decklog.kinds import ConfigMap, Job, Secret, ServiceAccount
-from decklog.store.db import contents, schema
+from decklog.store.db import contents, packs, schema
 from decklog.testing import wait
 from tests.truth.safes import HOLD, Safe, gate, safes
 
@@ -102,6 +102,7 @@ def test_secrets_that_differ_only_in_value_are_stored_alike(scene, all_secrets):
     assert stored("twin-a") == stored("twin-b")
     with scene.databases[0].read() as tx:
         digests = [row.digest.hex() for row in tx.rows(schema.contents.select())]
+        digests += [name.hex() for row in tx.rows(schema.packs.select()) for name in packs.members(row.body)]
         secrets = [body for body in contents.load(tx, digests).values() if b'"kind":"Secret"' in body]
     assert secrets
     assert not [body for body in secrets if b"MARKER" in body or b"TUFSS0VS" in body]
