@@ -5,7 +5,7 @@ CREATE TABLE schema_version (
 	CONSTRAINT schema_version_pkc PRIMARY KEY (version_num)
 );
 
-CREATE TABLE clusters (
+CREATE TABLE "cluster_names" (
 	name TEXT NOT NULL, 
 	uid TEXT, 
 	pruned_until DOUBLE, 

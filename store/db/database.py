@@ -23,7 +23,7 @@ _LOCK_WAIT_SECONDS = 30
 _FIRST_REVISION = "0001"
 _SCHEMA_LOCK = 0x6465636B6C6F67  # Any number that all processes agree on.
 _LOCK_CLUSTER = sa.select(schema.clusters.c.name).filter_by(name=sa.bindparam("name")).with_for_update()
-_ADD_CLUSTER = sa.text("INSERT INTO clusters (name) VALUES (:name) ON CONFLICT DO NOTHING")
+_ADD_CLUSTER = sa.text("INSERT INTO cluster_names (name) VALUES (:name) ON CONFLICT DO NOTHING")
 _QUERY_CANCELED = "57014"
 _EXAMPLES = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 

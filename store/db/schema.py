@@ -1,7 +1,7 @@
 """The tables. They are private: the views that the migrations define are the stable interface.
 
 Times are seconds since the epoch, and digests are their 16 bytes. There are no foreign keys, since
-each would cost a lookup per row; every writer holds the lock on its `clusters` row instead.
+each would cost a lookup per row; every writer holds the lock on its row of `clusters` instead.
 """
 
 import functools
@@ -83,7 +83,7 @@ def _sums() -> list[Column[Any]]:
 # One row for each cluster name. `uid` is the identity that it is tied to, and `pruned_until` is the time
 # before which retention has removed its events. Reconciles may reach further back.
 clusters = Table(
-    "clusters",
+    "cluster_names",
     metadata,
     _key("name", _Name),
     Column("uid", Text),

@@ -3,6 +3,7 @@
 import random
 from datetime import timedelta
 
+import pytest
 import sqlalchemy as sa
 from msgspec.structs import astuple, replace
 
@@ -11,6 +12,7 @@ from decklog.data.streams.events import BatchType, Change, ChangeType
 from decklog.data.streams.records import Intent, Outcome, Verb
 from decklog.store.db import packs, schema
 from decklog.store.db.database import Database
+from decklog.store.db.errors import DatabaseUnavailable
 from decklog.store.query import events, history, records, searching, spans, summary
 from decklog.store.query.events import EventFilter
 from decklog.store.query.history import HistoryFilter
@@ -166,6 +168,7 @@ def take_back_to_0005(tx):
     for table in (*KEPT, schema.packs, schema.packed_contents):
         table.drop(tx.connection)
     for statement in (
+        "ALTER TABLE cluster_names RENAME TO clusters",
         "ALTER TABLE reconciles DROP COLUMN pack",
         "CREATE INDEX events_by_position ON events (feed, position)",
         "CREATE INDEX reconciles_by_controller ON reconciles (cluster, controller, started)",
@@ -194,3 +197,16 @@ def test_migration_works_out_what_the_recorder_would_have_kept(database, feed, m
     with database.read() as tx:
         assert_totals_agree(tx)
         assert_searches_agree(tx)
+
+
+def test_recorder_of_an_earlier_release_meets_an_outage_after_the_migration(database):
+    def begin_as_it_did():
+        with database.read() as tx:
+            tx.connection.exec_driver_sql("SELECT name FROM clusters")
+
+    with database.write() as tx:
+        take_back_to_0005(tx)
+    begin_as_it_did()
+    database.upgrade()
+    with pytest.raises(DatabaseUnavailable):  # An error of one row would make it drop that message.
+        begin_as_it_did()
