@@ -125,7 +125,9 @@ async def test_a_search_that_runs_out_of_time_goes_on_and_misses_nothing(client,
                 seen, cursor = seen + page["items"], page["next"]
             assert seen == whole
     monkeypatch.setattr(list_views, "_SEARCH_SECONDS", 0)
-    assert "data-go-on" in await (await client.get("/events?type=modified", headers=BEARER)).text()
+    # Each half of this filter fits some of the reconciles in one stretch of time, but none fits both.
+    empty_so_far = await client.get("/history?worker=w-1&with_writes=true", headers=BEARER)
+    assert "data-go-on" in await empty_so_far.text()
 
 
 async def test_an_owned_object_is_a_child_even_if_never_written(client, feeder):
