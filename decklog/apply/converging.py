@@ -13,6 +13,8 @@ and kept as the object's settlement.
 Three words recur here. A *leftover* is a live field that is not desired, and stays since it is not ours. A
 field is *agreed* if it is as desired although managedFields credits someone else. To *spare* a difference is
 to leave it out of the patch.
+
+Every request goes through a `Server`. In a reconcile, that is `decklog.engine.ensuring.Ensuring`.
 """
 
 from dataclasses import replace

@@ -1,6 +1,7 @@
-"""Content by digest: object versions, list results and answers, each stored once per cluster.
+"""Stores and loads content: the JSON of object versions, of list results and of the API server's answers.
 
-It is either in a pack, to which a row of `packed_contents` leads, or alone in a row of `contents`.
+Each body is named by its hash, the *digest*, and is stored once per cluster. It is either compressed with
+others in a pack, to which a row of `packed_contents` leads, or alone in a row of `contents`.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set

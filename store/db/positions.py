@@ -1,10 +1,11 @@
-"""How far each stream is stored.
+"""How far the database has each of the NATS streams EVENTS and HISTORY.
 
 A position in NATS is an epoch and a sequence, and sequences start again when a stream is wiped. Rows need a
 number that only rises, so they hold the sequence plus a *base*. Each time that a stream is wiped or loses its
 newest messages, `positions` gets a new row, whose base lies above every number used so far.
 
-One more row exists only while events are stored ahead of HISTORY, whose intents may explain some of them.
+The table also has a row named `backlog` while the recorder is further behind in HISTORY than in EVENTS. It
+tells `why` that the write which caused a stored event may not be stored yet.
 """
 
 import enum

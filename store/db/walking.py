@@ -1,4 +1,4 @@
-"""Keeps a query on the events of one object on the index by object."""
+"""Narrows a query to one object's events, in a way that makes the database use its index by object."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Makes rows of what the streams carry.
+"""Makes SQL rows of what the NATS streams EVENTS and HISTORY carry.
 
 A message waits in an `inbox` until the recorder gives it to `batches`, which is the place to start: it opens
 the transaction and moves the stream's position. Within that transaction, `events` writes what came through

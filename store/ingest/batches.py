@@ -1,8 +1,9 @@
-"""Stores a stretch of one stream in one transaction.
+"""Stores consecutive messages in one transaction: `store_events` for EVENTS, `store_history` for HISTORY.
 
-The transaction also moves the stream's position from `expected` to `to`. If the position is not `expected`,
-another recorder was first, so the call raises PositionMoved and stores nothing. That is why a message is
-stored exactly once, however many recorders run and wherever one crashes.
+The database notes how far it has each stream, and the same transaction moves that position from the argument
+`expected` to `to`. If the position is not `expected`, another recorder was first, so the call raises
+PositionMoved and stores nothing. That is why a message is stored exactly once, however many recorders run and
+wherever one crashes.
 
 An entry that the database cannot take must not block the stream for ever. It is left out and noted as a gap,
 and the other entries are stored.

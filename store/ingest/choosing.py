@@ -1,8 +1,10 @@
 """Chooses, among the changes of a sparse feed, those of the objects that mattered.
 
-The others are dropped before anything is written. An object is chosen if it is tracked already, if one of the
-controllers is among its field managers, or if a worker has named it: in a beat, as having woken a key, or
-in an intent or a record that is about to be stored.
+A feed is one list-and-watch. Of a *sparse* one, history keeps only the objects that a controller read, wrote
+or was woken by, and those are then *tracked*. Other changes are dropped before anything is written.
+
+An object is chosen if it is tracked already, if one of the controllers is among its field managers, or if a
+worker has named it: in a beat, as having woken a key, or in an intent or a record that is about to be stored.
 
 A reconcile may read an object long after its last change was dropped. The version in its record then becomes
 the object's first event, provided that no later change was dropped. To know that, the recorder remembers the

@@ -1,7 +1,8 @@
-"""Decides what is stored when an object may have crossed a feed's filter.
+"""Decides what is stored when an object may have entered or left a feed's filter, such as a label selector.
 
-All feeds of one form share their objects' events. So the view with which a filtered listing is compared also
-has objects that were never the feed's, and an object that enters a filter may be known already.
+Feeds of one kind share their objects' events, unless one has whole objects and the other only metadata. So
+the stored objects with which a filtered listing is compared include some that were never this feed's, and an
+object that enters a filter may be known already.
 """
 
 from collections.abc import Callable, Iterator, Sequence

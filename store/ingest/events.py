@@ -8,8 +8,8 @@ is then compared with the feed's *view*, which is the latest event of each of it
 differences become rows. An object that the listing lacks gets a deletion, or under a filter what
 `decklog.store.ingest.crossings` says.
 
-Feeds that overlap share their objects' events; see `decklog.store.ingest.overlaps`. Of a sparse feed, only
-the changes that `decklog.store.ingest.tracking` lets through come this far.
+Feeds that overlap share their objects' events; see `decklog.store.ingest.overlaps`. Of a sparse feed,
+`EventWriter.write` keeps only the changes of objects that mattered; see `decklog.store.ingest.choosing`.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Holds what the recorder has read from a stream until it is stored, and sets the pace of both.
+"""Holds what the recorder has read from a stream until it is stored, and says when to read and store.
 
 Reading and storing happen in rounds, because one transaction for many messages costs far less than one for
 each. An inbox is bounded: when it is full, reading waits and storing starts at once. Nothing is lost with

@@ -1,6 +1,8 @@
-"""Holds the pages of a listing until its end, and then compares them with the feed's view.
+"""Holds the pages of a listing until its end, so that they can be compared with what is stored.
 
-Only one page, or as many objects of the view, is in memory at a time.
+A listing is all of a feed's objects at one moment. `decklog.store.ingest.events` compares it with the feed's
+*view*, which is the latest stored event of each object. Only one page, or as many objects of the view, is in
+memory at a time.
 """
 
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,10 @@
 """Knows, within one transaction, which objects of the sparse feeds are tracked.
 
-`decklog.store.query.sparse` says what that means, and `decklog.store.ingest.choosing` when an object becomes
-so. This module also opens and ends the sparse periods, as the batches say.
+Of a *sparse* feed, history keeps only the objects that mattered to a controller. Such an object is *tracked*:
+all its changes are stored. `decklog.store.ingest.choosing` says when that begins.
+
+Each batch of EVENTS says whether its feed is sparse. This module notes in `sparse_periods` when a feed starts
+and stops being so, which `decklog.store.query.sparse` reads.
 """
 
 from collections.abc import Iterable, Sequence

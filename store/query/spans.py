@@ -1,11 +1,12 @@
 """Finds where in history the rows with some property lie, without an index entry for each row.
 
-A *facet* is a property that many rows share, such as a namespace or a worker. Reconciles and events are
-divided into blocks by their keys. For each block, `spans` has one row for each facet that occurs in it, with
-the first and the last place at which it does. A reconcile's place is its start, and an event's is its id.
+A *facet* is a property that many rows share, such as a namespace or a worker. The rows of `reconciles` and
+of `events` are divided into blocks of 512 by their primary keys. A *span* is a row of the table `spans`. It
+gives the first and the last *place* at which one facet occurs in one block. A place is what a search sorts
+by: a reconcile's start time, or an event's id. So a search for one namespace reads only within its spans.
 
-Spans are noted in the transaction that stores the rows, and may outlast them. So they only say where to look:
-the filter itself is still checked on each row there.
+`note` adds spans in the transaction that stores the rows, and `stretches` reads them. A span covers other
+rows too, and may outlast its own. So it only says where to look: the search still checks each row there.
 """
 
 import math
