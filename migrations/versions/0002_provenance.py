@@ -69,6 +69,9 @@ _DROP_COPIES = """
 
 
 def upgrade() -> None:
+    if op.get_bind().dialect.name != "sqlite":
+        # A recorder that still runs locks this table first. In any other order, the two could deadlock.
+        op.execute("LOCK TABLE clusters")
     op.execute(_DROP_COPIES)
     op.add_column("reconciles", sa.Column("version", sa.Text, nullable=False, server_default=""))
     op.add_column("writes", sa.Column("resource_version", sa.Text))

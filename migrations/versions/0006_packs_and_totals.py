@@ -63,7 +63,7 @@ _SPANNED = [
 def upgrade() -> None:
     # A recorder of an earlier release that still runs would store rows without spans, which no search finds.
     # Each of its transactions begins by locking a row of this table. That now fails, and it keeps trying as
-    # in an outage, so its messages stay in the streams. This comes first, to wait for a write under way.
+    # in an outage, so its messages stay in the streams.
     op.rename_table("clusters", "cluster_names")
     # Spans take the place of these two, and the new tables take their room.
     op.drop_index("events_by_position")

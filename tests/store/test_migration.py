@@ -7,6 +7,8 @@ ConfigMap with a generated name, and rotated the Secret. Someone else then edite
 import contextlib
 import json
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -80,6 +82,19 @@ def test_old_writes_to_secrets_and_generated_names_get_their_reconciles(old_url)
             (ROTATED, "apply", "Secret", "a"),
         ]
         assert tx.rows(sa.text("SELECT controller_version FROM decklog_reconciles")) == [(None,)] * 3
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_migration_waits_for_the_write_of_a_recorder_that_still_runs(old_url):
+    waiting = sa.text("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'clusters'::regclass")
+    with Database(old_url) as recorder, Database(old_url) as migrator, ThreadPoolExecutor() as pool:
+        with recorder._begin(write=True) as writing:
+            writing.exec_driver_sql("SELECT name FROM clusters FOR UPDATE")
+            upgrade = pool.submit(migrator.upgrade)
+            while not (upgrade.done() or writing.scalar(waiting)):
+                time.sleep(0.05)
+            writing.exec_driver_sql("UPDATE feeds SET seen_at = seen_at")
+        assert upgrade.result() == "0001"
 
 
 def test_storing_more_of_an_unchanged_secret_is_neither_a_change_nor_a_gap(tmp_path):

@@ -74,7 +74,7 @@ class Executor:
             if reconcile.admit(exists=self._exists(reconcile.key)):
                 return await self._run(reconcile, triggers)
         except ApiError as error:
-            log.warning("cannot check the key's last writes: %s", error, extra=self._about(reconcile))
+            log.warning("cannot check that the key is current: %s", error, extra=self._about(reconcile))
         except Exception as error:
             # The error's message is left out, because it may hold a Secret's value that nothing has masked.
             place, about = "".join(traceback.format_tb(error.__traceback__)), self._about(reconcile)
