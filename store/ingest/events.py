@@ -31,6 +31,7 @@ from decklog.store.ingest.choosing import Chooser
 from decklog.store.ingest.tracking import Tracking
 from decklog.store.query import gaps, objects, spans, versions
 
+_LOOK_AHEAD_BATCHES = 500  # One query for overlapping feeds serves this many. A listing starts it anew.
 _KIND_KEY = ("cluster", "api_group", "version", "kind", "plural")
 _FIND_FEEDS = feeds.select().filter_by(**{name: sa.bindparam(name) for name in _KIND_KEY})
 _UPDATE_FEED = feeds.update().where(feeds.c.id == sa.bindparam("feed"))
@@ -52,6 +53,11 @@ class EventWriter:
         """For each feed, the others that have some of its objects, with their namespaces."""
         self._contested: set[int] = set()
         """The feeds that may bring what another has stored already."""
+        self._by_others: dict[int, dict[int, overlaps.Stored | None]] = {}
+        """For such a feed, what `overlaps.stored_by_others` would say of the objects that were looked up.
+
+        `_note_latest` keeps it current, so that a batch of events needs neither a flush nor a query.
+        """
         self._in_gap = gaps.open_feeds(tx)
         """The feeds that have lost changes, and have not been listed since."""
         # Gathered from the batches so far, for `_flush` to write with one statement a table.
@@ -66,7 +72,7 @@ class EventWriter:
         # Records that still wait in the inbox may have read objects of a sparse feed. Each is tracked from
         # the place in EVENTS at which its reconcile ran, so that its later changes here are kept.
         ahead = sorted(self._chooser.ahead, key=lambda record: -record.position.sequence)
-        for sequence, batch in batches:
+        for number, (sequence, batch) in enumerate(batches):
             passed = []
             while ahead and ahead[-1].position.sequence < sequence:
                 passed.append(ahead.pop())
@@ -79,12 +85,14 @@ class EventWriter:
                 batch = self._tracking.choose(feed, sequence, batch, in_gap=feed in self._in_gap)
             self._items += [change.item for change in batch.changes]
             if batch.type is BatchType.EVENTS:
-                for change in self._new_changes(feed, batch):
+                for change in self._new_changes(feed, batch, batches, number):
                     type_, listed = change.type, self._tracking.comes_unannounced(feed, change)
                     if change.entered:
                         self._flush()
                         type_, listed = crossings.entering(self._tx, feed, batch.feed, change.item)
-                    self._add(feed, position, batch, type_, change.item, listed=listed)
+                    id_ = self._add(feed, position, batch, type_, change.item, listed=listed)
+                    if self._by_others:
+                        self._note_latest(feed, id_, overlaps.Stored.of(type_, change.item, listed=listed))
                 if batch.missed_since is not None:
                     gaps.mark_delay(self._tx, feed, batch.missed_since, batch.time, position)
                 self._seen[feed] = (position, batch.time)
@@ -101,7 +109,7 @@ class EventWriter:
                 if batch.type is BatchType.END:
                     self._end(feed, position, batch)
             self._in_gap = gaps.open_feeds(self._tx)
-            self._tracking.forget()
+            self._forget()
         self._flush()
 
     def track(self, records: Sequence[Record], sequence: int) -> None:
@@ -115,7 +123,12 @@ class EventWriter:
             self._items += [item for item, _ in changed]
             self._reveal(feed, self._base + sequence, Batch(source, BatchType.END, at), changed)
             self._flush()
-            self._tracking.forget()
+            self._forget()
+
+    def _forget(self) -> None:
+        """What was looked up for batches of events does not follow the other ways in which rows come."""
+        self._tracking.forget()
+        self._by_others.clear()
 
     def _feed_id(self, feed: Feed) -> int:
         if (found := self._feeds.get(feed)) is None:
@@ -145,24 +158,44 @@ class EventWriter:
             if (other.seen_position or 0) > (own.whole_listing or 0):
                 self._contested.add(own.id)
 
-    def _new_changes(self, feed: int, batch: Batch) -> list[Change]:
+    def _new_changes(
+        self, feed: int, batch: Batch, batches: Sequence[tuple[int, Batch]], number: int
+    ) -> list[Change]:
+        """The changes that no other feed has stored. The batch has this `number` among the `batches`."""
         if feed not in self._contested:
             return batch.changes
-        self._flush()
-        stored = self._stored_by_others(feed, batch, [change.item for change in batch.changes])
-        pairs = zip(batch.changes, stored, strict=True)
+        known, ids = self._by_others.setdefault(feed, {}), self._ids(batch)
+        if not all(id_ in known for id_ in ids):
+            self._flush()
+            following = (each for _, each in batches[number + 1 : number + _LOOK_AHEAD_BATCHES])
+            alike = (each for each in following if each.type is batch.type and each.feed == batch.feed)
+            wanted = set(ids).union(*map(self._ids, alike)) - known.keys()
+            known |= dict.fromkeys(wanted) | overlaps.stored_by_others(self._tx, feed, wanted)
+        pairs = zip(batch.changes, map(known.get, ids), strict=True)
         return [change for change, other in pairs if not (other and other.covers(change))]
+
+    def _note_latest(self, feed: int, id_: int, latest: overlaps.Stored) -> None:
+        """This feed has brought the object's latest event."""
+        for each, known in self._by_others.items():
+            if each == feed:
+                known[id_] = None
+            elif each in self._overlapping.get(feed, ()):
+                known[id_] = latest
+
+    def _ids(self, batch: Batch) -> list[int]:
+        return listings.ids_of(self._tx, batch.feed.kind.ref(), [change.item for change in batch.changes])
 
     def _stored_by_others(self, feed: int, batch: Batch, items: list[Item]) -> list[overlaps.Stored | None]:
         """For each item, what an overlapping feed has lately stored of its object. Flush first."""
         if feed not in self._contested:
             return [None] * len(items)
-        ids = [object_id(self._tx.cluster, batch.feed.kind.ref(*item.key)) for item in items]
+        ids = listings.ids_of(self._tx, batch.feed.kind.ref(), items)
         return list(map(overlaps.stored_by_others(self._tx, feed, ids).get, ids))
 
     def _add(
         self, feed: int, position: int, batch: Batch, type_: ChangeType, item: Item, *, listed: bool = True
-    ) -> None:
+    ) -> int:
+        """Gather the row of one event. Returns its object's id."""
         cluster = self._tx.cluster
         ref = batch.feed.kind.ref(item.namespace, item.name)
         self._refs[id_ := object_id(cluster, ref)] = ref
@@ -174,6 +207,7 @@ class EventWriter:
         self._rows.append(
             (cluster, feed, id_, position, batch.time, str(type_), listed, item.resource_version, digest)
         )
+        return id_
 
     def _begin(self, feed: int, position: int, batch: Batch) -> None:
         """Open a listing in place of any unfinished one, and a gap if the watcher reports one."""

@@ -31,6 +31,13 @@ class Stored(NamedTuple):
     left: bool = False
     """Whether the edit that made this version took the object out of a filter."""
 
+    @classmethod
+    def of(cls, type_: ChangeType, item: Item, *, listed: bool) -> "Stored":
+        """A watched change that is about to be stored, as `stored_by_others` will find it."""
+        deleted_uid = item.uid if type_ is ChangeType.DELETED else ""
+        left = type_ is ChangeType.LEFT and not listed
+        return cls(version_number(item.resource_version), item.digest, deleted_uid, left)
+
     def covers(self, change: Change) -> bool:
         """Whether it is this change, or a later one."""
         item, deleted = change.item, change.type is ChangeType.DELETED
