@@ -32,6 +32,7 @@ AUDIT_RULES = [
     }
 ]
 _RECONCILE = re.compile(r"([0-9a-f]{20})-\d+")
+_BOOKKEEPING = ("resourceVersion", "managedFields")
 _NOT_KNOWN = (why.Origin.UNMATCHED, why.Origin.NOT_RECORDED, why.Origin.NO_REQUEST)
 
 
@@ -45,6 +46,8 @@ class Request:
     at: float
     done: float
     answer: dict = field(repr=False)
+    is_forced: bool = False
+    """Whether it is a patch that names no version."""
 
     @property
     def reconcile(self):
@@ -78,9 +81,9 @@ def requests_by_version(plane, offset, namespace):
             continue
         answer, times = entry["responseObject"], (entry["requestReceivedTimestamp"], entry["stageTimestamp"])
         at, done = (datetime.fromisoformat(time).timestamp() for time in times)
-        request = Request(
-            entry["auditID"], entry["verb"], query.get("fieldManager", [""])[0], at, done, answer
-        )
+        named = b"resourceVersion" in msgspec.json.encode(entry.get("requestObject"))
+        manager, is_forced = query.get("fieldManager", [""])[0], entry["verb"] == "patch" and not named
+        request = Request(entry["auditID"], entry["verb"], manager, at, done, answer, is_forced)
         uid = answer["metadata"].get("uid") or answer.get("details", {}).get("uid")
         found[uid, None if request.removed else answer["metadata"]["resourceVersion"]].append(request)
     return found
@@ -109,7 +112,7 @@ class Inquest:
                 continue
             makers = self._makers(uid, None if event.type == "deleted" else event.resource_version)
             with database.read() as tx:
-                faults = [*self._wrong_author(tx, event, makers)]
+                faults = [*self._wrong_author(tx, event, makers, earlier[uid])]
                 faults += self._wrong_cause(tx, event, makers, earlier[uid])
             earlier[uid].append((event, makers))
             for fault in faults:
@@ -121,7 +124,7 @@ class Inquest:
         first_done = min((request.done for request in found), default=0)
         return [request for request in found if self._etcd_restored or request.at <= first_done]
 
-    def _wrong_author(self, tx, event, makers):
+    def _wrong_author(self, tx, event, makers, earlier):
         if not makers:  # The server was killed before it logged the request, or a restore made the change.
             self.counts["changes not in the audit log"] += 1
             return
@@ -139,7 +142,7 @@ class Inquest:
         origin = chain.origin if len(chain.steps) == 1 else why.Origin.OUTSIDE
         if origin in (*_NOT_KNOWN, why.Origin.FIRST_SEEN):
             self.counts["changes whose author is not known"] += 1
-            if is_stored:
+            if is_stored and not (earlier and self.undid_unseen_edit(makers[0], event, earlier[-1][0])):
                 yield f"its reconcile is stored, yet the answer is {origin}"
         elif None not in reconciles:
             yield "put down to someone outside"
@@ -148,6 +151,21 @@ class Inquest:
             named = set(step.managers)
             if not event.listed and not named <= {request.manager for request in makers}:
                 yield f"put down to the field managers {named}"
+
+    def undid_unseen_edit(self, request, event, previous):
+        """Whether a forced patch brought back content that the object had since its previous event.
+
+        If no watch saw what lay between, history cannot tell that from a patch that changed nothing.
+        """
+        if not (event.listed and request.is_forced):
+            return False
+        unseen = range(int(previous.resource_version), int(event.resource_version))
+        return any(
+            _content(other) == _content(request)
+            for (uid, version), others in self._requests.items()
+            if uid == request.answer["metadata"]["uid"] and version and int(version) in unseen
+            for other in others
+        )
 
     def _wrong_cause(self, tx, event, makers, earlier):
         """A write that gives a spoilt ConfigMap its last good value again has the spoiling as its cause."""
@@ -165,6 +183,10 @@ class Inquest:
         self.counts["repairs"] += 1
         if [(step.link, step.event) for step in cause] != [(why.Link.UNDONE, spoiling)]:
             yield f"the repair of version {spoiling.resource_version} is put down to {cause}"
+
+
+def _content(request):
+    return request.answer | {"metadata": request.answer["metadata"] | dict.fromkeys(_BOOKKEEPING)}
 
 
 def _value(request):
