@@ -67,6 +67,7 @@ def test_host_that_is_down_is_skipped_and_a_refusal_is_reported_before_it(postgr
         pytest.param(True, "killed", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.usefixtures("postgres")  # It starts servers of its own, and so is no quick test.
 async def test_recorder_follows_a_failover(bus, tmp_path, monkeypatch, pooled, fate):
     monkeypatch.setattr(recorder, "SLOW_CALL_SECONDS", 0.3)
     with ExitStack() as servers:
