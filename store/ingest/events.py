@@ -82,11 +82,15 @@ class EventWriter:
                 if not self._tracking.knows(feed, batch):
                     self._flush()
                     self._tracking.look_up(feed, position, batch, batches)
+                elif feed in self._in_gap:  # Choosing then compares with stored content.
+                    self._flush()
                 batch = self._tracking.choose(feed, sequence, batch, in_gap=feed in self._in_gap)
             self._items += [change.item for change in batch.changes]
             if batch.type is BatchType.EVENTS:
                 for change in self._new_changes(feed, batch, batches, number):
                     type_, listed = change.type, self._tracking.comes_unannounced(feed, change)
+                    if self._deleted and self._is_just_deleted(batch, change.item):
+                        self._flush()  # A deletion ends a quota only while it is its name's latest event.
                     if change.entered:
                         self._flush()
                         type_, listed = crossings.entering(self._tx, feed, batch.feed, change.item)
@@ -125,6 +129,9 @@ class EventWriter:
             self._flush()
             self._forget()
 
+    def _is_just_deleted(self, batch: Batch, item: Item) -> bool:
+        return object_id(self._tx.cluster, batch.feed.kind.ref(*item.key)) in self._deleted
+
     def _forget(self) -> None:
         """What was looked up for batches of events does not follow the other ways in which rows come."""
         self._tracking.forget()
@@ -149,13 +156,14 @@ class EventWriter:
     def _note_overlaps(self, own: Any, others: list[Any]) -> None:
         """Note the feeds that share objects with this one, and which of them must look for repeats.
 
-        This one need not, if the others have been silent since it was listed.
+        This one need not, if the others have been silent since it was listed. The rows do not show yet what
+        those have brought in this transaction.
         """
         for other in others:
             self._overlapping.setdefault(own.id, {})[other.id] = other.namespace
             self._overlapping.setdefault(other.id, {})[own.id] = own.namespace
             self._contested.add(other.id)
-            if (other.seen_position or 0) > (own.whole_listing or 0):
+            if (other.seen_position or 0) > (own.whole_listing or 0) or other.id in self._feeds.values():
                 self._contested.add(own.id)
 
     def _new_changes(

@@ -102,3 +102,12 @@ def test_statements_do_not_grow_with_the_number_of_batches(database):
         sa.event.remove(sa.Engine, "before_cursor_execute", count)
     assert len(stored(database)) == 110
     assert many < 2 * few
+
+
+def test_change_is_stored_once_though_both_feeds_are_new_in_the_backlog(database):
+    stream, edit = [], Change(ChangeType.MODIFIED, item("a"))
+    for feed in FEEDS[:2]:
+        add_listing(stream, feed)
+    stream.extend(Batch(feed, BatchType.EVENTS, T0, [edit]) for feed in FEEDS[:2])
+    store(database, stream, 0, len(stream))
+    assert len(stored(database)) == 1

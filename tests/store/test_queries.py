@@ -1,7 +1,7 @@
 import pytest
 
 from decklog.data.objects import Ref
-from decklog.data.streams.events import ChangeType, Position
+from decklog.data.streams.events import BatchType, Change, ChangeType, Position
 from decklog.data.streams.quota import QuotaShare, QuotaSync, QuotaUsage
 from decklog.data.streams.records import Failure, Outcome, Verb, Write
 from decklog.errors import DecklogError
@@ -157,6 +157,14 @@ def test_quota_of_a_tenant_deleted_while_no_worker_ran_goes_too(database, feed, 
     assert (totals(database), totals(database, 2)) == ([], [("1", "at1")])
     feed.history(sync(5, "0", uid="two"))  # A namesake, whose event is still on its way.
     assert totals(database) == [("0", "at5")]
+
+
+def test_quota_goes_though_a_namesake_follows_its_tenant_at_once(database, feed):
+    feed.listing(oil := item("oil", uid="one"))
+    feed.history(sync(1, "1"))
+    changes = [Change(ChangeType.DELETED, oil), Change(ChangeType.ADDED, item("oil", uid="two"))]
+    feed.batch(BatchType.EVENTS, changes, at=T0 + 3)
+    assert totals(database) == []
 
 
 def test_current_quota_goes_with_its_tenant(database, feed):
