@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from threading import Event
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp import web
@@ -131,6 +132,28 @@ class Rule:
     hit: Event = field(default_factory=Event)
 
 
+class AbortingConnector(aiohttp.TCPConnector):
+    """Leaves no socket open when it is closed.
+
+    aiohttp ends a cancelled request's TLS politely, and forgets the connection. Its socket then stays open
+    until the server has answered, which on a busy machine is after the test's event loop has ended.
+    """
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self._transports = WeakSet()
+
+    async def connect(self, *arguments, **options):
+        connection = await super().connect(*arguments, **options)
+        self._transports.add(connection.transport)
+        return connection
+
+    async def close(self, **options):
+        await super().close(**options)
+        for transport in list(self._transports):
+            transport.abort()
+
+
 class ApiProxy:
     """Takes any token as the name of its client, and uses `token` towards the API server."""
 
@@ -143,7 +166,7 @@ class ApiProxy:
     async def start(self):
         tls = ssl.create_default_context(cafile=self._plane.ca_file)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+            connector=AbortingConnector(limit=0, ssl=tls),
             timeout=aiohttp.ClientTimeout(),
             skip_auto_headers=("Accept-Encoding",),
         )
