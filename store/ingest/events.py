@@ -14,6 +14,7 @@ Feeds that overlap share their objects' events; see `decklog.store.ingest.overla
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
@@ -25,13 +26,14 @@ from decklog.data.streams.events import Batch, BatchType, Change, ChangeType, Fe
 from decklog.data.streams.records import Record
 from decklog.store.db import contents
 from decklog.store.db.database import Transaction
-from decklog.store.db.schema import events, feeds, object_id
-from decklog.store.ingest import crossings, listings, overlaps, quota_sync
+from decklog.store.db.schema import events, feeds
+from decklog.store.ingest import crossings, listings, quota_sync
 from decklog.store.ingest.choosing import Chooser
+from decklog.store.ingest.overlaps import Overlaps
 from decklog.store.ingest.tracking import Tracking
 from decklog.store.query import gaps, objects, spans, versions
 
-_LOOK_AHEAD_BATCHES = 500  # One query for overlapping feeds serves this many. A listing starts it anew.
+_LOOK_AHEAD_BATCHES = 500  # One query for overlapping feeds serves this many.
 _KIND_KEY = ("cluster", "api_group", "version", "kind", "plural")
 _FIND_FEEDS = feeds.select().filter_by(**{name: sa.bindparam(name) for name in _KIND_KEY})
 _UPDATE_FEED = feeds.update().where(feeds.c.id == sa.bindparam("feed"))
@@ -48,23 +50,14 @@ class EventWriter:
         self._base = base
         self._chooser = chooser
         self._tracking = Tracking(tx, chooser)
+        self._overlaps = Overlaps(tx)
         self._feeds: dict[Feed, int] = {}
-        self._overlapping: dict[int, dict[int, str]] = {}
-        """For each feed, the others that have some of its objects, with their namespaces."""
-        self._contested: set[int] = set()
-        """The feeds that may bring what another has stored already."""
-        self._by_others: dict[int, dict[int, overlaps.Stored | None]] = {}
-        """For such a feed, what `overlaps.stored_by_others` would say of the objects that were looked up.
-
-        `_note_latest` keeps it current, so that a batch of events needs neither a flush nor a query.
-        """
         self._in_gap = gaps.open_feeds(tx)
         """The feeds that have lost changes, and have not been listed since."""
         # Gathered from the batches so far, for `_flush` to write with one statement a table.
         self._items: list[Item] = []
         self._refs: dict[int, Ref] = {}
         self._rows: list[tuple[Any, ...]] = []
-        self._deleted: set[int] = set()
         self._seen: dict[int, tuple[int, float]] = {}
 
     def write(self, batches: Sequence[tuple[int, Batch]]) -> None:
@@ -81,22 +74,19 @@ class EventWriter:
             if batch.writers is not None:  # The feed is sparse.
                 if not self._tracking.knows(feed, batch):
                     self._flush()
-                    self._tracking.look_up(feed, position, batch, batches)
+                    self._tracking.look_up(feed, position, batch, self._ids_ahead(batches[number:]))
                 elif feed in self._in_gap:  # Choosing then compares with stored content.
                     self._flush()
                 batch = self._tracking.choose(feed, sequence, batch, in_gap=feed in self._in_gap)
             self._items += [change.item for change in batch.changes]
             if batch.type is BatchType.EVENTS:
-                for change in self._new_changes(feed, batch, batches, number):
+                for id_, change in self._new_changes(feed, batch, batches, number):
                     type_, listed = change.type, self._tracking.comes_unannounced(feed, change)
-                    if self._deleted and self._is_just_deleted(batch, change.item):
-                        self._flush()  # A deletion ends a quota only while it is its name's latest event.
                     if change.entered:
                         self._flush()
                         type_, listed = crossings.entering(self._tx, feed, batch.feed, change.item)
-                    id_ = self._add(feed, position, batch, type_, change.item, listed=listed)
-                    if self._by_others:
-                        self._note_latest(feed, id_, overlaps.Stored.of(type_, change.item, listed=listed))
+                    self._add(feed, position, batch, id_, type_, change.item, listed=listed)
+                    self._overlaps.note(feed, id_, type_, change.item, listed=listed)
                 if batch.missed_since is not None:
                     gaps.mark_delay(self._tx, feed, batch.missed_since, batch.time, position)
                 self._seen[feed] = (position, batch.time)
@@ -129,13 +119,10 @@ class EventWriter:
             self._flush()
             self._forget()
 
-    def _is_just_deleted(self, batch: Batch, item: Item) -> bool:
-        return object_id(self._tx.cluster, batch.feed.kind.ref(*item.key)) in self._deleted
-
     def _forget(self) -> None:
         """What was looked up for batches of events does not follow the other ways in which rows come."""
         self._tracking.forget()
-        self._by_others.clear()
+        self._overlaps.forget()
 
     def _feed_id(self, feed: Feed) -> int:
         if (found := self._feeds.get(feed)) is None:
@@ -150,72 +137,56 @@ class EventWriter:
                 )
                 own = self._tx.first(add.returning(feeds))
             found = self._feeds[feed] = own.id
-            self._note_overlaps(own, [row for other, row in rows.items() if overlaps.overlap(feed, other)])
+            self._overlaps.meet(own, rows.values())
         return found
-
-    def _note_overlaps(self, own: Any, others: list[Any]) -> None:
-        """Note the feeds that share objects with this one, and which of them must look for repeats.
-
-        This one need not, if the others have been silent since it was listed. The rows do not show yet what
-        those have brought in this transaction.
-        """
-        for other in others:
-            self._overlapping.setdefault(own.id, {})[other.id] = other.namespace
-            self._overlapping.setdefault(other.id, {})[own.id] = own.namespace
-            self._contested.add(other.id)
-            if (other.seen_position or 0) > (own.whole_listing or 0) or other.id in self._feeds.values():
-                self._contested.add(own.id)
 
     def _new_changes(
         self, feed: int, batch: Batch, batches: Sequence[tuple[int, Batch]], number: int
-    ) -> list[Change]:
-        """The changes that no other feed has stored. The batch has this `number` among the `batches`."""
-        if feed not in self._contested:
-            return batch.changes
-        known, ids = self._by_others.setdefault(feed, {}), self._ids(batch)
-        if not all(id_ in known for id_ in ids):
+    ) -> list[tuple[int, Change]]:
+        """The changes that no other feed has stored, with their objects' ids. This is batch `number`."""
+        ids = self._ids(batch, [change.item for change in batch.changes])
+        changes = list(zip(ids, batch.changes, strict=True))
+        if feed not in self._overlaps.contested:
+            return changes
+        if not self._overlaps.knows(feed, ids):
             self._flush()
-            following = (each for _, each in batches[number + 1 : number + _LOOK_AHEAD_BATCHES])
-            alike = (each for each in following if each.type is batch.type and each.feed == batch.feed)
-            wanted = set(ids).union(*map(self._ids, alike)) - known.keys()
-            known |= dict.fromkeys(wanted) | overlaps.stored_by_others(self._tx, feed, wanted)
-        pairs = zip(batch.changes, map(known.get, ids), strict=True)
-        return [change for change, other in pairs if not (other and other.covers(change))]
+            ahead = self._ids_ahead(batches[number : number + _LOOK_AHEAD_BATCHES])
+            self._overlaps.look_up(feed, ahead)
+        return [(id_, change) for id_, change in changes if not self._overlaps.is_repeat(feed, id_, change)]
 
-    def _note_latest(self, feed: int, id_: int, latest: overlaps.Stored) -> None:
-        """This feed has brought the object's latest event."""
-        for each, known in self._by_others.items():
-            if each == feed:
-                known[id_] = None
-            elif each in self._overlapping.get(feed, ()):
-                known[id_] = latest
+    def _ids_ahead(self, batches: Sequence[tuple[int, Batch]]) -> set[int]:
+        """The objects of the first batch, and of its feed's next ones, so that one query serves them all.
 
-    def _ids(self, batch: Batch) -> list[int]:
-        return listings.ids_of(self._tx, batch.feed.kind.ref(), [change.item for change in batch.changes])
+        It looks no further than to a listing, after which all that was looked up is forgotten.
+        """
+        first = batches[0][1]
+        run = list(takewhile(lambda each: each.type is BatchType.EVENTS, (each for _, each in batches)))
+        items = [change.item for each in run or [first] if each.feed == first.feed for change in each.changes]
+        return set(self._ids(first, items))
 
-    def _stored_by_others(self, feed: int, batch: Batch, items: list[Item]) -> list[overlaps.Stored | None]:
-        """For each item, what an overlapping feed has lately stored of its object. Flush first."""
-        if feed not in self._contested:
-            return [None] * len(items)
-        ids = listings.ids_of(self._tx, batch.feed.kind.ref(), items)
-        return list(map(overlaps.stored_by_others(self._tx, feed, ids).get, ids))
+    def _ids(self, batch: Batch, items: Sequence[Item]) -> list[int]:
+        return listings.ids_of(self._tx, batch.feed.kind.ref(), items)
 
     def _add(
-        self, feed: int, position: int, batch: Batch, type_: ChangeType, item: Item, *, listed: bool = True
-    ) -> int:
-        """Gather the row of one event. Returns its object's id."""
+        self,
+        feed: int,
+        position: int,
+        batch: Batch,
+        id_: int,
+        type_: ChangeType,
+        item: Item,
+        *,
+        listed: bool = True,
+    ) -> None:
+        """Gather the row of one event of the object with this id."""
         cluster = self._tx.cluster
-        ref = batch.feed.kind.ref(item.namespace, item.name)
-        self._refs[id_ := object_id(cluster, ref)] = ref
-        if type_ is ChangeType.DELETED:
-            self._deleted.add(id_)
+        self._refs[id_] = batch.feed.kind.ref(item.namespace, item.name)
         # Like what a listing reveals, an edit in a gap may differ from the last event by several requests.
         listed |= type_ is ChangeType.MODIFIED and feed in self._in_gap
         digest = bytes.fromhex(item.digest)
         self._rows.append(
             (cluster, feed, id_, position, batch.time, str(type_), listed, item.resource_version, digest)
         )
-        return id_
 
     def _begin(self, feed: int, position: int, batch: Batch) -> None:
         """Open a listing in place of any unfinished one, and a gap if the watcher reports one."""
@@ -233,14 +204,16 @@ class EventWriter:
         which the watcher now publishes more or less.
         """
         previous = contents.load(self._tx, [old.digest.hex() for _, old in changed if old])
-        stored, count = self._stored_by_others(feed, batch, [item for item, _ in changed]), 0
-        for (item, old), other in zip(changed, stored, strict=True):
+        ids, count = self._ids(batch, [item for item, _ in changed]), 0
+        stored = self._overlaps.stored_by_others(feed, ids)
+        for (item, old), id_, other in zip(changed, ids, stored, strict=True):
             if other and other.covers(Change(ChangeType.MODIFIED, item)):
                 continue
             if old is not None and Item.of(previous[old.digest.hex()]).uid != item.uid:
-                self._add(feed, position, batch, ChangeType.DELETED, _last_state(old))
+                self._add(feed, position, batch, id_, ChangeType.DELETED, _last_state(old))
                 old = None
-            self._add(feed, position, batch, ChangeType.ADDED if old is None else ChangeType.MODIFIED, item)
+            type_ = ChangeType.ADDED if old is None else ChangeType.MODIFIED
+            self._add(feed, position, batch, id_, type_, item)
             count += not (batch.feed.kind.is_secret and old and old.resource_version == item.resource_version)
         return count
 
@@ -263,10 +236,10 @@ class EventWriter:
         for rows in listings.missing(tx, feed, kind, held) if unlisted else ():
             ended = list(crossings.endings(tx, feed, batch, rows, strangers))
             missing = [_last_state(row) for row, _ in ended]
-            stored = self._stored_by_others(feed, batch, missing)
-            for (_, type_), item, other in zip(ended, missing, stored, strict=True):
+            stored = self._overlaps.stored_by_others(feed, ids := self._ids(batch, missing))
+            for (_, type_), item, id_, other in zip(ended, missing, ids, stored, strict=True):
                 if not (other and other.version > version_number(batch.resource_version)):
-                    self._add(feed, position, batch, type_, item)
+                    self._add(feed, position, batch, id_, type_, item)
                     changed_in.add(item.namespace)
             self._flush()
         return changed_in
@@ -279,9 +252,7 @@ class EventWriter:
         # The watch missed whatever differs, and each difference may stand for several changes.
         if changed_in := self._compare(feed, position, batch):
             gaps.open_in_feed(tx, feed, "objects changed while the kind was being listed again")
-            for overtaken, namespace in self._overlapping.get(feed, {}).items():
-                if not namespace or namespace in changed_in:
-                    overlaps.note_overtaken(tx, overtaken, by=feed, position=position, at=batch.time)
+            self._overlaps.note_overtaking(feed, changed_in, position, batch.time)
         if batch.writers is None:
             self._tracking.end_period(feed, position, batch.time)
         listings.discard(tx, feed)
@@ -305,9 +276,8 @@ class EventWriter:
         objects.register(self._tx, self._refs)
         ids = self._tx.append_numbered(events, self._rows)
         spans.note(self._tx, self._spanned(ids))
-        if self._deleted:
-            quota_sync.end_deleted(self._tx, self._deleted)
-            self._deleted = set()
+        if deleted := {id_ for _, _, id_, _, _, type_, *_ in self._rows if type_ == ChangeType.DELETED}:
+            quota_sync.end_deleted(self._tx, deleted)
         if seen := [{"feed": f, "seen_position": p, "seen_at": at} for f, (p, at) in self._seen.items()]:
             self._tx.connection.execute(_UPDATE_FEED, seen)
         self._items, self._refs, self._rows, self._seen = [], {}, [], {}

@@ -25,10 +25,15 @@ def apply(tx: Transaction, records: Sequence[Record]) -> None:
     live = [record for record in records if not record.shadow]
     gone = {object_id(tx.cluster, record.primary) for record in live if record.outcome is Outcome.GONE}
     owners = {id_ for (id_,) in tx.among(sa.select(quota_tenants.c.object), quota_tenants.c.object, gone)}
+    begun = set()
     for record in live:
         if record.quota is not None:
-            owners.add(object_id(tx.cluster, record.primary))
-            _sync(tx, record, record.quota)
+            owners.add(owner := object_id(tx.cluster, record.primary))
+            known = tx.first(quota_tenants.select().filter_by(**_key(tx, record.quota.tenant)))
+            if known is None or known.gone or known.uid != record.quota.uid:
+                begun.add(owner)
+            if known is None or not _is_outdated(record, record.quota, known):
+                _replace(tx, record, record.quota, known)
         elif record.outcome is Outcome.GONE and (owner := object_id(tx.cluster, record.primary)) in owners:
             query = quota_tenants.select().filter_by(
                 object=owner, controller=storable(record.controller), gone=False
@@ -36,29 +41,37 @@ def apply(tx: Transaction, records: Sequence[Record]) -> None:
             for known in tx.rows(query):
                 if not _is_late(record, known):
                     _replace(tx, record, QuotaSync(known.tenant, known.uid, known.generation), known)
-    # The streams are read separately, so a deletion may have been stored before the last sync.
-    if synced := {object_id(tx.cluster, record.primary) for record in live if record.quota is not None}:
-        end_deleted(tx, synced)
+    # The streams are read separately, so a tenant's deletion may have been stored before its syncs.
+    end_deleted(tx, begun)
 
 
 def end_deleted(tx: Transaction, objects: Collection[int]) -> None:
-    """End the quotas of those objects whose latest event is their deletion.
+    """End the quotas of those of these objects whose deletion is stored.
 
-    No reconcile says GONE for an object that was deleted while no worker held its key.
+    No reconcile says GONE for an object that was deleted while no worker held its key, or whose name was
+    used again at once.
     """
-    tenant, each = quota_tenants.c, events.alias().c
-    latest = along(tx, sa.select(each.id), each, tenant.object).limit(1).scalar_subquery()
-    query = (
-        sa.select(tenant.tenant, tenant.uid, tenant.at, events.c.at, events.c.digest)
-        .join_from(quota_tenants, events, events.c.id == latest)
-        .where(~tenant.gone, events.c.type == str(ChangeType.DELETED))
-    )
-    for name, uid, synced, deleted, digest in tx.among(query, tenant.object, objects):
-        body = contents.load(tx, [digest.hex()]).get(digest.hex())
-        if body is not None and Item.of(body).uid == uid:
-            key, at = {"cluster": tx.cluster, "tenant": name}, max(synced, deleted)
+    for known in tx.among(quota_tenants.select().filter_by(gone=False), quota_tenants.c.object, objects):
+        if (deleted := _deleted_at(tx, known.object, known.uid)) is not None:
+            key, at = _key(tx, known.tenant), max(known.at, deleted)
             tx.connection.execute(quota_tenants.update().filter_by(**key).values(gone=True, at=at))
             tx.connection.execute(quota_usage.update().filter_by(**key, until=None).values(until=at))
+
+
+def _deleted_at(tx: Transaction, object_: int, uid: str) -> float | None:
+    """When the object of this name and uid was deleted, unless a restore of etcd has brought it back."""
+    newest_first = along(tx, sa.select(events.c.type, events.c.at, events.c.digest), events.c, object_)
+    if not (deletions := tx.rows(newest_first.filter_by(type=str(ChangeType.DELETED)))):
+        return None
+    rows = [tx.first(newest_first.limit(1)), *deletions]
+    bodies = contents.load(tx, [row.digest.hex() for row in rows])
+    own = (row for row in rows if (body := bodies.get(row.digest.hex())) and Item.of(body).uid == uid)
+    last = next(own, None)
+    return last.at if last and last.type == ChangeType.DELETED else None
+
+
+def _key(tx: Transaction, tenant: str) -> dict[str, str]:
+    return {"cluster": tx.cluster, "tenant": storable(tenant)}
 
 
 def _is_late(record: Record, known: Any) -> bool:
@@ -70,20 +83,15 @@ def _is_late(record: Record, known: Any) -> bool:
     return record.started < known.at and not saw_more
 
 
-def _sync(tx: Transaction, record: Record, sync: QuotaSync) -> None:
-    known = tx.first(quota_tenants.select().filter_by(cluster=tx.cluster, tenant=storable(sync.tenant)))
-    if known is not None:
-        newer = sync.generation - known.generation if sync.uid == known.uid else 0
-        if newer < 0 or (sync.uid == known.uid and known.gone and _is_late(record, known)):
-            return
-        if newer == 0 and _is_late(record, known):
-            return
-    _replace(tx, record, sync, known)
+def _is_outdated(record: Record, sync: QuotaSync, known: Any) -> bool:
+    """Whether the stored state is newer. A later generation of a living tenant wins over any clock."""
+    newer = sync.generation - known.generation if sync.uid == known.uid else 0
+    return newer < 0 or ((newer == 0 or known.gone) and _is_late(record, known))
 
 
 def _replace(tx: Transaction, record: Record, sync: QuotaSync, known: Any) -> None:
     """Make this sync the tenant's state. `known` is its row of `quota_tenants`, if it has one."""
-    key = {"cluster": tx.cluster, "tenant": storable(sync.tenant)}
+    key = _key(tx, sync.tenant)
     at = max(record.started, known.at) if known else record.started
     state = {
         "uid": sync.uid,

@@ -7,7 +7,7 @@ Each batch of EVENTS says whether its feed is sparse. This module notes in `spar
 and stops being so, which `decklog.store.query.sparse` reads.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -45,17 +45,12 @@ class Tracking:
     def forget(self) -> None:
         self._tracked.clear()
 
-    def look_up(self, feed: int, position: int, batch: Batch, later: Iterable[tuple[int, Batch]]) -> None:
-        """Open the feed's period if need be. One query serves all the batches of events that may follow."""
+    def look_up(self, feed: int, position: int, batch: Batch, ids: Collection[int]) -> None:
+        """Open the feed's period if need be. `ids` are all the objects that may change before `forget`."""
         tx = self._tx
         if feed not in self._periods:
             row = {"cluster": tx.cluster, "feed": feed, "since": batch.time, "since_position": position}
             self._periods[feed] = tx.first(sparse_periods.insert().values(row).returning(sparse_periods))
-        alike = [batch]
-        if batch.type is BatchType.EVENTS:
-            alike = [each for _, each in later if each.type is batch.type and each.feed == batch.feed]
-        items = [change.item for each in alike for change in each.changes]
-        ids = set(listings.ids_of(tx, batch.feed.kind.ref(), items))
         rows = listings.rows_of(tx, self.view(feed, None), ids).values()
         self._tracked[feed] = {Key(row.namespace, row.name): row.digest.hex() for row in rows}
 

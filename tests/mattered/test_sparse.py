@@ -117,6 +117,19 @@ def test_stranger_that_takes_the_name_of_a_deleted_child_is_not_kept_nor_denied(
             assert sparse.kinds(tx, T0 + 4, None, ref=ref(each)) == ["ConfigMap"]
 
 
+def test_stranger_that_takes_a_name_in_a_gap_is_not_kept_though_one_backlog_brings_both(maps):
+    maps.listing()
+    maps.batch(BatchType.UNAVAILABLE, detail="forbidden")
+    child, usurper = config("child", managers=OURS), config("child", uid="later", data={"a": "MARKER"})
+    before, backlog = maps.position(), []
+    for sequence, each in enumerate((child, usurper), before.sequence + 1):
+        changes = [Change(ChangeType.MODIFIED, each)]
+        backlog.append((sequence, Batch(MAPS, BatchType.EVENTS, T0 + 9, changes, writers=maps.writers)))
+    batches.store_events(maps.database, before, Position("first", sequence), backlog, chooser=maps.chooser)
+    stored = everything_in(maps.database)
+    assert (child.uid in stored, "MARKER" in stored) == (True, False)
+
+
 def test_object_is_tracked_from_when_it_is_read_and_its_edits_are_explained(maps):
     maps.listing(source := config("source", data={"a": "1"}), outdated := config("outdated"))
     slow = maps.reading(source, outdated)

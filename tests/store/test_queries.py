@@ -159,12 +159,32 @@ def test_quota_of_a_tenant_deleted_while_no_worker_ran_goes_too(database, feed, 
     assert totals(database) == [("0", "at5")]
 
 
-def test_quota_goes_though_a_namesake_follows_its_tenant_at_once(database, feed):
+@pytest.mark.parametrize("sync_first", [True, False])
+@pytest.mark.parametrize("seen", ["watched", "watched, and deleted too", "listed"])
+def test_quota_goes_though_a_namesake_follows_its_tenant_at_once(database, feed, seen, sync_first):
+    feed.listing(oil := item("oil", uid="one"))
+    if sync_first:
+        feed.history(sync(1, "1"))
+    namesake = item("oil", uid="two")
+    changes = [Change(ChangeType.DELETED, oil), Change(ChangeType.ADDED, namesake)]
+    if seen == "listed":
+        feed.listing(namesake, at=T0 + 3)
+    elif seen == "watched":
+        feed.batch(BatchType.EVENTS, changes, at=T0 + 3)
+    else:
+        feed.batch(BatchType.EVENTS, [*changes, Change(ChangeType.DELETED, namesake)], at=T0 + 3)
+    if not sync_first:
+        feed.history(sync(1, "1"))
+    assert (totals(database), totals(database, 2)) == ([], [("1", "at1")])
+
+
+def test_quota_comes_back_with_a_tenant_that_a_restore_brings_back(database, feed):
     feed.listing(oil := item("oil", uid="one"))
     feed.history(sync(1, "1"))
-    changes = [Change(ChangeType.DELETED, oil), Change(ChangeType.ADDED, item("oil", uid="two"))]
-    feed.batch(BatchType.EVENTS, changes, at=T0 + 3)
-    assert totals(database) == []
+    feed.change(oil, ChangeType.DELETED, at=T0 + 2)
+    feed.listing(oil, at=T0 + 3)
+    feed.history(sync(4, "2"))
+    assert totals(database) == [("2", "at4")]
 
 
 def test_current_quota_goes_with_its_tenant(database, feed):
