@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import socket
 import ssl
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from decklog.process.child import LOOPBACK
 from decklog.process.files import write_private
 
 _POLL_SECONDS = 0.02
+_TLS_SHUTDOWN_SECONDS = 30  # After this long, asyncio gives up a connection that it is not reading.
 _PASSED_ON = ("Accept", "Content-Type", "Audit-ID")
 
 
@@ -140,18 +142,21 @@ class AbortingConnector(aiohttp.TCPConnector):
     """
 
     def __init__(self, **options):
-        super().__init__(**options)
-        self._transports = WeakSet()
+        super().__init__(socket_factory=self._new_socket, **options)
+        self._sockets = WeakSet()
 
-    async def connect(self, *arguments, **options):
-        connection = await super().connect(*arguments, **options)
-        self._transports.add(connection.transport)
-        return connection
+    def _new_socket(self, address_info):
+        self._sockets.add(made := socket.socket(*address_info[:3]))
+        return made
 
     async def close(self, **options):
         await super().close(**options)
-        for transport in list(self._transports):
-            transport.abort()
+        for each in list(self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        async with asyncio.timeout(_TLS_SHUTDOWN_SECONDS + 1):
+            while any(each.fileno() >= 0 for each in self._sockets):
+                await asyncio.sleep(_POLL_SECONDS)
 
 
 class ApiProxy:

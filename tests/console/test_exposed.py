@@ -12,6 +12,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from decklog.console.access import Access
 from decklog.sandbox import free_port
+from tests.chaos.proxies import AbortingConnector
 from tests.console.serving import BEARER, TOKEN, Page
 from tests.processes import Installation
 from tests.store.builders import T0, item, record
@@ -46,7 +47,7 @@ async def test_two_replicas_behind_tls_act_as_one_and_keep_their_metrics_in(tmp_
     authority.configure_trust(trust := ssl.create_default_context())
     with Installation(tmp_path, "no-kubeconfig", database_url=database_url, env=env) as installation:
         replicas = [installation.start("console", "--metrics-port", str(port)) for port in (metrics_port, 0)]
-        connector = aiohttp.TCPConnector(ssl=trust, force_close=True)
+        connector = AbortingConnector(ssl=trust, force_close=True)
         async with (
             proxy(authority, [replica.wait_ready().port for replica in replicas]) as port,
             aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,

@@ -22,7 +22,6 @@ async def test_closed_proxy_keeps_no_socket_though_the_server_is_slow_to_end_a_w
     while proxy.watches:
         await asyncio.sleep(0.01)
     await proxy.close()
-    await asyncio.sleep(0)
     ports = [each.raddr.port for each in psutil.Process().net_connections() if each.raddr]
     await link.close()
     assert URL(plane.url).port not in ports
