@@ -19,6 +19,8 @@ from decklog.store.db.database import Transaction, storable
 from decklog.store.db.schema import events, object_id, quota_tenants, quota_usage
 from decklog.store.db.walking import along
 
+_NAMESAKES = 100  # How many deletions of one name are searched for a tenant's own.
+
 
 def apply(tx: Transaction, records: Sequence[Record]) -> None:
     """Take in the records' syncs, and end the quotas of the tenants that they found to be gone."""
@@ -29,7 +31,10 @@ def apply(tx: Transaction, records: Sequence[Record]) -> None:
     for record in live:
         if record.quota is not None:
             owners.add(owner := object_id(tx.cluster, record.primary))
-            known = tx.first(quota_tenants.select().filter_by(**_key(tx, record.quota.tenant)))
+            stored = quota_tenants.select().filter_by(**_key(tx, record.quota.tenant))
+            if (known := tx.first(stored)) and known.uid != record.quota.uid and known.object in begun:
+                end_deleted(tx, [known.object])  # Its row is about to be its namesake's.
+                known = tx.first(stored)
             if known is None or known.gone or known.uid != record.quota.uid:
                 begun.add(owner)
             if known is None or not _is_outdated(record, record.quota, known):
@@ -60,14 +65,17 @@ def end_deleted(tx: Transaction, objects: Collection[int]) -> None:
 
 def _deleted_at(tx: Transaction, object_: int, uid: str) -> float | None:
     """When the object of this name and uid was deleted, unless a restore of etcd has brought it back."""
-    newest_first = along(tx, sa.select(events.c.type, events.c.at, events.c.digest), events.c, object_)
-    if not (deletions := tx.rows(newest_first.filter_by(type=str(ChangeType.DELETED)))):
+    newest_first = along(tx, sa.select(*events.c["type", "at", "digest", "feed"]), events.c, object_)
+
+    def has_uid(row: Any) -> bool:
+        return any(Item.of(body).uid == uid for body in contents.load(tx, [row.digest.hex()]).values())
+
+    deletions = tx.rows(newest_first.filter_by(type=str(ChangeType.DELETED)).limit(_NAMESAKES))
+    if (deletion := next(filter(has_uid, deletions), None)) is None:
         return None
-    rows = [tx.first(newest_first.limit(1)), *deletions]
-    bodies = contents.load(tx, [row.digest.hex() for row in rows])
-    own = (row for row in rows if (body := bodies.get(row.digest.hex())) and Item.of(body).uid == uid)
-    last = next(own, None)
-    return last.at if last and last.type == ChangeType.DELETED else None
+    # Only the same feed can tell, since another may bring earlier versions later.
+    latest = tx.first(newest_first.filter_by(feed=deletion.feed).limit(1))
+    return None if latest.type != ChangeType.DELETED and has_uid(latest) else deletion.at
 
 
 def _key(tx: Transaction, tenant: str) -> dict[str, str]:

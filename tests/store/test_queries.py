@@ -1,5 +1,6 @@
 import pytest
 
+from decklog.data.filters import Filter
 from decklog.data.objects import Ref
 from decklog.data.streams.events import BatchType, Change, ChangeType, Position
 from decklog.data.streams.quota import QuotaShare, QuotaSync, QuotaUsage
@@ -9,7 +10,7 @@ from decklog.store.db.errors import Ambiguous, NotRecorded
 from decklog.store.query import history, objects, quota, summary
 from decklog.store.query.history import HistoryFilter
 from decklog.store.query.objects import ObjectFilter
-from tests.store.builders import CONFIG_MAP, T0, WIDGET, item, record, write
+from tests.store.builders import CONFIG_MAP, T0, WIDGET, Feeder, item, record, write
 
 
 @pytest.fixture
@@ -176,6 +177,24 @@ def test_quota_goes_though_a_namesake_follows_its_tenant_at_once(database, feed,
     if not sync_first:
         feed.history(sync(1, "1"))
     assert (totals(database), totals(database, 2)) == ([], [("1", "at1")])
+
+
+def test_quota_ends_with_its_tenant_though_a_namesakes_sync_is_in_the_same_backlog(database, feed):
+    feed.listing(oil := item("oil", uid="one"))
+    feed.change(oil, ChangeType.DELETED, at=T0 + 3)
+    feed.change(item("oil", uid="two"), ChangeType.ADDED, at=T0 + 49)
+    feed.history(sync(1, "1"), sync(50, "2", uid="two"))
+    assert [totals(database, at) for at in (2, 20, None)] == [[("1", "at1")], [], [("2", "at50")]]
+
+
+def test_quota_goes_though_a_feed_of_metadata_brings_its_tenant_later(database, feed):
+    slow = Feeder(database, filter=Filter(metadata_only=True))
+    feed.listing(oil := item("oil", uid="one"))
+    slow.listing(oil)
+    feed.change(oil, ChangeType.DELETED, at=T0 + 3)
+    slow.change(item("oil", uid="one"), at=T0 + 4)
+    feed.history(sync(1, "1"))
+    assert totals(database) == []
 
 
 def test_quota_comes_back_with_a_tenant_that_a_restore_brings_back(database, feed):
