@@ -5,6 +5,7 @@
 
 import gc
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -114,14 +115,32 @@ async def bus(nats_server):
         yield opened
 
 
+@pytest.fixture(scope="session")
+def copy_of_migrated(postgres):
+    """Makes a PostgreSQL database that is set up already, which takes a quarter of the time of migrating."""
+    Database.open(migrated := postgres.create_database()).close()
+    server, _, template = migrated.rpartition("/")
+
+    def copy():
+        name = f"decklog_{secrets.token_hex(6)}"
+        postgres._execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return f"{server}/{name}"
+
+    return copy
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[str]:
-    """An empty database. The test runs once for each engine."""
+    """A database with no history, and with no tables unless the test also has `database`.
+
+    The test runs once for each engine.
+    """
     if request.param == "sqlite":
         yield f"sqlite:///{tmp_path / 'history.db'}"
         return
     server: PostgresServer = request.getfixturevalue("postgres")
-    url = server.create_database()
+    wants_tables = "database" in request.fixturenames
+    url = request.getfixturevalue("copy_of_migrated")() if wants_tables else server.create_database()
     yield url
     server.drop_database(url)
 

@@ -5,6 +5,7 @@ servers and CRDs, so a folder goes to one process as a whole, and runs there in 
 """
 
 import os
+from functools import cache
 from pathlib import Path
 
 _TESTS = Path(__file__).parent
@@ -60,7 +61,12 @@ def is_quick(item):
 
 def batch_of(item):
     """The rank and the name of the batch that a test is in. One process runs the whole of a batch."""
+    return _batch_of_file(item.path)
+
+
+@cache
+def _batch_of_file(file):
     for rank, paths in enumerate(_LONGEST_FIRST):
-        if any(item.path.is_relative_to(_TESTS / path) for path in paths):
+        if any(file.is_relative_to(_TESTS / path) for path in paths):
             return rank, Path(paths[0]).stem
-    return len(_LONGEST_FIRST), item.path.parent.name
+    return len(_LONGEST_FIRST), file.parent.name

@@ -221,6 +221,11 @@ class ApiProxy:
         for transport in list(self.watches):
             transport.abort()
 
+    async def close_idle_connections(self):
+        for handler in self._runner.server.connections:
+            if handler._waiter is not None:  # It waits for the next request.
+                handler.force_close()
+
     async def _handle(self, incoming):
         token = incoming.headers.get("Authorization", "").removeprefix("Bearer ")
         body = await incoming.read()

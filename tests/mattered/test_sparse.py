@@ -77,9 +77,8 @@ class Sparse(Feeder):
 
 
 @pytest.fixture
-def maps(database_url):
-    with Database.open(database_url) as database:
-        yield Sparse(database)
+def maps(database):
+    return Sparse(database)
 
 
 def test_strangers_add_no_row_and_are_not_recorded_rather_than_absent(maps):
