@@ -6,7 +6,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from decklog.data.objects import Item
 from decklog.data.streams.records import Verb
+from decklog.presenting.plain import iso_time
 from decklog.store.query import why
 from tests.store.builders import CONFIG_MAP, T0, item, record, write
 from tests.store.test_why import widget
@@ -52,3 +54,30 @@ def test_patch_that_undid_an_unseen_edit_is_not_put_down_to_someone_outside(data
     feed.listing(again, kind=CONFIG_MAP, at=T0 + 5, gap=True)
     with database.read() as tx:
         assert why.explain(tx, why.find(tx, "configmap/board")).origin is why.Origin.UNMATCHED
+
+
+def written_at(version, at):
+    body = json.loads(version.body)
+    body["metadata"]["managedFields"][0]["time"] = iso_time(at)
+    return Item.of(json.dumps(body).encode())
+
+
+@pytest.mark.parametrize(
+    ("patch", "own_time", "origin"),
+    [
+        (("a", "1"), T0 + 10, why.Origin.UNMATCHED),
+        (("a", "1"), T0 + 9, why.Origin.UNMATCHED),
+        (("a", "1"), T0, why.Origin.OUTSIDE),
+        (("gone", None), T0, why.Origin.UNMATCHED),
+    ],
+)
+def test_version_is_anothers_only_if_the_patch_after_their_edit_surely_did_nothing(
+    database, feed, patch, own_time, origin
+):
+    first, last = written_at(board({"a": "1", "b": "1"}), T0), written_at(board({"a": "1"}), own_time)
+    feed.listing(first, kind=CONFIG_MAP)
+    feed.history(forcing(*patch, first, last, T0 + 10))
+    feed.listing(last, kind=CONFIG_MAP, at=T0 + 12, gap=True)
+    with database.read() as tx:
+        assert why.explain(tx, why.find(tx, "configmap/board")).origin is origin
+    assert author(database, "b") is why.Origin.OUTSIDE

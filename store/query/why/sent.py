@@ -1,10 +1,14 @@
 """Finds the writes that were sent to an object, each with the record of its reconcile."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
+from decklog.apply.managed_fields import entries_of
 from decklog.data.answers import Metadata, metadata_of
 from decklog.data.objects import Ref, version_number
 from decklog.data.streams.records import Record, Verb, Write
@@ -65,9 +69,26 @@ class Sent(NamedTuple):
         last_finalizer = self.asked.finalizers == [] and answer.deletion_timestamp is not None
         return answer.is_finalized or (last_finalizer and same_version and self.outcome is WriteOutcome.OK)
 
+    @property
+    def surely_changed_nothing(self) -> bool:
+        """Whether the answer to a patch rules out that it put back what an unseen edit had altered.
+
+        A patch that changes a value moves its field manager's time on. One that only removes leaves no trace.
+        """
+        entries = entries_of(msgspec.json.decode(self.answer or b"{}"))
+        if not entries or _removes(msgspec.json.decode(self.write.body)):
+            return False
+        times = [entry.get("time") for entry in entries if self.is_by(entry.get("manager", ""))]
+        sent = math.floor(self.write.at - CLOCK_SKEW_SECONDS)  # The server notes whole seconds.
+        return all(time and datetime.fromisoformat(time).timestamp() < sent for time in times)
+
     def is_by(self, manager: str) -> bool:
         """Whether the write went out under this field manager."""
         return is_manager_of(self.record, manager)
+
+
+def _removes(patch: object) -> bool:
+    return patch is None or (isinstance(patch, dict) and any(map(_removes, patch.values())))
 
 
 @once
