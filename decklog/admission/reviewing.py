@@ -22,6 +22,7 @@ from decklog.api.webhooks.declaring import Webhook
 from decklog.data.objects import digest
 from decklog.data.redaction import MASK, masked_secret
 from decklog.data.streams.admissions import OBJECT, OLD_OBJECT, Admission, Emitted, Reservation, Role
+from decklog.data.streams.events import Position
 from decklog.data.streams.records import DENIAL_CODE, Failure, Op, Outcome, Read, Record
 from decklog.engine.backend import Backend
 from decklog.engine.emitting import EVENT_MESSAGE_LIMIT
@@ -34,6 +35,7 @@ from decklog.models.secret import HANDLE_PREFIX, refuse_handle_as_text
 _WARNING_LIMIT = 256
 _WARNINGS_LIMIT = 16
 _EVENTS_LIMIT = 16
+_NOWHERE = Position()
 _HANDLE = HANDLE_PREFIX.encode()
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -137,21 +139,30 @@ class ReviewRun:
         self._judge(error, unreadable=False)
 
     def record(
-        self, *, caller: str = "", reservations: tuple[Reservation, ...] = (), **details: Any
+        self,
+        *,
+        worker: str,
+        shadow: bool = False,
+        position: Position | None = None,
+        began: int = 0,
+        caller: str = "",
+        reservations: tuple[Reservation, ...] = (),
     ) -> Record:
-        """`details` are the record's fields that only the caller knows, such as `worker`."""
+        """The arguments are those fields of the record and its admission that only the caller knows."""
         controller, webhook, request, journal = self._controller, self.webhook, self.request, self.journal
         primary, settings = self.context.kind.ref(*request.key), self.context.settings
         reads = [Read(Op.FETCH, primary, OBJECT, journal.keep(request.object))] if request.object else []
         if request.old:
             reads.append(Read(Op.FETCH, primary, OLD_OBJECT, journal.keep(request.old)))
+        validators, namespaces = _declared(controller, webhook.name, request.operation, request.subresource)
         return Record(
-            id=self.context.id,
-            controller=controller.name,
-            primary=primary,
-            started=self._started,
-            duration=self.duration,
-            outcome=self.outcome,
+            self.context.id,
+            controller.name,
+            primary,
+            worker,
+            self._started,
+            self.duration,
+            self.outcome,
             reads=reads + journal.reads,
             error=None if self.error is None else self._failure(self.error),
             settings="" if isinstance(settings, NoSettings) else journal.keep(encode_settings(settings)),
@@ -170,14 +181,17 @@ class ReviewRun:
                 self.allowed,
                 self.patch,
                 self.warnings,
-                *_declared(controller, webhook.name, request.operation, request.subresource),
+                validators,
+                namespaces,
                 own_user=request.own_user,
                 kind=request.kind,
                 events=self.events,
                 reservations=reservations,
                 caller=caller,
             ),
-            **details,
+            shadow=shadow,
+            position=position or _NOWHERE,
+            began=began,
         )
 
     def _take(self, given: Resource, result: object) -> None:

@@ -131,7 +131,8 @@ class Transaction:
 # Building a statement, and finding it among the compiled ones, costs more than running it.
 @functools.lru_cache(64)
 def _narrowed(statement: Any, column: sa.ColumnElement[Any], is_sqlite: bool) -> Any:
-    if is_sqlite and isinstance(column.type, sa.Integer):  # One parameter is far cheaper than one for each.
+    # One parameter is far cheaper than one for each value, but JSON cannot hold bytes.
+    if is_sqlite and isinstance(column.type, sa.Integer | sa.String):
         values = sa.func.json_each(sa.bindparam("among", type_=sa.JSON)).table_valued("value")
         return statement.where(column.in_(sa.select(values.c.value)))
     if is_sqlite:

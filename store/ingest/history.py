@@ -12,6 +12,7 @@ in `reconciles`, but is never a repeat, and is in no total of reconciles.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -35,6 +36,7 @@ from decklog.store.query.records import STORED, encode, unpack
 
 _ERROR_CHARACTERS = 2000  # The record keeps the whole text; the column is for lists and search.
 _LAST_TIME = 253402300800  # The year 10000, which neither Python nor the views can show.
+_storable_name = lru_cache(256)(storable)  # Row after row has the same controller, worker and user.
 _KNOWN = sa.select(*STORED, *reconciles.c["serial", "outcome", "object", "writes", "webhook"]).where(
     owned(reconciles)
 )
@@ -230,7 +232,12 @@ def _insert(tx: Transaction, added: list[_Row], tallies: Tallies) -> None:
 
     write_rows, noted = [], []
     for serial, record in zip(tx.append_numbered(reconciles, rows), records, strict=True):
-        facets = _facets(record)
+        review, primary = record.admission, record.primary
+        user = review.user.name if review and review.webhook else None
+        facets = _facets(
+            record.controller, primary.kind, primary.namespace, record.worker, record.shadow, user
+        )
+        wrote = [("wrote", "")] if record.writes else []
         for write in record.writes:
             # In shadow mode the answer is simulated, so its name and version are not the server's.
             answer = answer_to(write, {} if record.shadow else record.objects)
@@ -243,8 +250,8 @@ def _insert(tx: Transaction, added: list[_Row], tallies: Tallies) -> None:
             )
             answered = (schema.answer_key(write.after), storable(answer.resource_version) or None)
             write_rows.append((serial, write.sequence, target, write.at, *how, *answered))
-            facets += ("wrote kind", ref.kind), ("wrote namespace", ref.namespace), ("verb", how[0])
-        noted.append((serial, record.started, tuple(facets)))
+            wrote += ("wrote kind", ref.kind), ("wrote namespace", ref.namespace), ("verb", how[0])
+        noted.append((serial, record.started, (*facets, *wrote) if wrote else facets))
     tx.append(writes, write_rows)
     objects.register(tx, refs)
     spans.note(tx, noted)
@@ -264,31 +271,28 @@ def _store_records(tx: Transaction, records: list[Record]) -> list[tuple[bytes, 
     ]
 
 
-def _facets(record: Record) -> list[tuple[str, str]]:
-    """A reconcile's facets (see `spans`), as `history.facets` asks for them. Each write adds more."""
-    review = record.admission if record.admission and record.admission.webhook else None
-    found = [
-        ("controller", record.controller),
-        ("kind", record.primary.kind),
-        ("namespace", record.primary.namespace),
-        ("worker", record.worker),
-    ]
-    found.append(("shadow" if record.shadow else "live", ""))
-    found += [("review", ""), ("username", review.user.name)] if review else [("reconcile", "")]
-    return [*found, ("wrote", "")] if record.writes else found
+@lru_cache(256)
+def _facets(
+    controller: str, kind: str, namespace: str, worker: str, shadow: bool, reviewed_user: str | None
+) -> spans.Named:
+    """A reconcile's facets (see `spans`), as `history.facets` asks for them. Its writes add more."""
+    found = [("controller", controller), ("kind", kind), ("namespace", namespace), ("worker", worker)]
+    found.append(("shadow" if shadow else "live", ""))
+    found += [("reconcile", "")] if reviewed_user is None else [("review", ""), ("username", reviewed_user)]
+    return tuple(found)
 
 
 def _columns(cluster: str, new: _Row, record: Record, alone: bytes, pack: int | None) -> tuple[Any, ...]:
     error, review = record.error, record.admission
     trigger = str(record.triggers[0].type) if record.triggers else ""
     if review is not None:
-        trigger = "convert" if review.role is Role.CONVERT else storable(review.operation.lower())
+        trigger = "convert" if review.role is Role.CONVERT else _storable_name(review.operation.lower())
     return (
         cluster,
         record.id,
-        storable(record.controller),
+        _storable_name(record.controller),
         new.object,
-        storable(record.worker),
+        _storable_name(record.worker),
         record.started,
         record.duration,
         str(record.outcome),
@@ -296,15 +300,15 @@ def _columns(cluster: str, new: _Row, record: Record, alone: bytes, pack: int | 
         len(record.reads),
         len(record.writes),
         storable(f"{error.type}: {error.message}", _ERROR_CHARACTERS) if error else "",
-        storable(record.throttled, _ERROR_CHARACTERS),
+        record.throttled and storable(record.throttled, _ERROR_CHARACTERS),
         record.shadow,
         new.fingerprint,
         new.repeats,
         new.repeated_at,
         alone,
-        storable(record.version),
-        storable(review.webhook) if review else "",
-        storable(review.user.name) if review else "",
+        _storable_name(record.version),
+        _storable_name(review.webhook) if review else "",
+        _storable_name(review.user.name) if review else "",
         bool(review and review.patch),
         bool(review and review.dry_run),
         pack,

@@ -1,7 +1,7 @@
 """AdmissionReview and ConversionReview, as the API server sends them and wants them answered."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
@@ -71,6 +71,20 @@ class _ConversionReview(msgspec.Struct, rename="camel"):
     request: ConversionRequest
 
 
+class _Allowance(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    uid: str
+    allowed: bool
+    patch_type: str = ""
+    patch: bytes = b""  # Bytes are written as base64.
+    warnings: Sequence[str] = ()
+
+
+class _Allowed(msgspec.Struct, rename="camel", gc=False):
+    response: _Allowance
+    api_version: str = _ADMISSION["apiVersion"]
+    kind: str = _ADMISSION["kind"]
+
+
 _admission = at_any_depth(msgspec.json.Decoder(_AdmissionReview).decode)
 _conversion = at_any_depth(msgspec.json.Decoder(_ConversionReview).decode)
 
@@ -84,12 +98,7 @@ def conversion_request(body: bytes) -> ConversionRequest:
 
 
 def allowing(uid: str, *, patch: bytes = b"", warnings: Sequence[str] = ()) -> bytes:
-    response: dict[str, Any] = {"uid": uid, "allowed": True}
-    if patch:
-        response |= {"patchType": "JSONPatch", "patch": patch}  # Bytes are written as base64.
-    if warnings:
-        response["warnings"] = warnings
-    return _encode(_ADMISSION | {"response": response})
+    return _encode(_Allowed(_Allowance(uid, True, "JSONPatch" if patch else "", patch, warnings or ())))
 
 
 def refusing(uid: str, message: str, *, denied: bool, warnings: Sequence[str] = ()) -> bytes:

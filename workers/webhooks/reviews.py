@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import cast
+from typing import Any
 
 import msgspec
 
@@ -24,7 +24,7 @@ from decklog.data.redaction import public_metadata
 from decklog.data.streams.admissions import Role
 from decklog.data.streams.events import Position
 from decklog.data.streams.records import Outcome, Record
-from decklog.engine.backend import Backend, Target
+from decklog.engine.backend import Target
 from decklog.engine.journal import Journal
 from decklog.errors import DecklogError
 from decklog.workers.ledgers.ledgers import Ledgers, Reserver
@@ -143,8 +143,18 @@ class Reviews:
             and asked.options.field_manager.partition("/")[0] == hosted.controller.field_manager
         )
         key = Key(asked.namespace[:_NAME_LIMIT] if kind.namespaced else "", name[:_NAME_LIMIT])
-        about = asked.sub_resource, asked.dry_run, own, own_user, kind if webhook.is_for_every_kind else None
-        return Request(key, asked.operation, asked.user_info, new, old, *about)
+        return Request(
+            key,
+            asked.operation,
+            asked.user_info,
+            new,
+            old,
+            asked.sub_resource,
+            asked.dry_run,
+            own,
+            own_user,
+            kind if webhook.is_for_every_kind else None,
+        )
 
     async def _review(
         self,
@@ -160,7 +170,7 @@ class Reviews:
         if webhook.reserves and self._ledgers is not None:
             binding = not (request.dry_run or self._shadow)
             backend.reserver = Reserver(self._ledgers, hosted.controller.name, name, binding=binding)
-        reading = cast(Backend, backend)  # An AdmissionContext has no call that needs the rest of one.
+        reading: Any = backend  # An AdmissionContext has no call that needs the rest of a Backend.
         view = self._reads.view
         began = view.position() if view else None
         while True:
@@ -225,7 +235,7 @@ class Reviews:
                 reservations=tuple(backend.reserver.made.values()) if backend.reserver else (),
                 worker=view.worker if view else "",
                 shadow=self._shadow,
-                position=position or Position(),
+                position=position,
                 began=began.sequence if began and position else 0,
             )
             self._recorded(record, run.journal)

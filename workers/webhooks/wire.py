@@ -95,6 +95,8 @@ class Connection(asyncio.Protocol):
 
     async def read_head(self) -> Head:
         received, searched = self._received, 0
+        if not received:
+            await self._more()
         while (end := received.find(_HEAD_END, searched, HEAD_BYTES)) < 0:
             if len(received) >= HEAD_BYTES:
                 raise Refusal(431, f"the headers are longer than {HEAD_BYTES} bytes")
@@ -146,16 +148,20 @@ def _parsed(head: bytes) -> Head:
 
 
 def json_response(body: bytes, *, last: bool) -> bytes:
-    return _response(b"200 OK", b"application/json", body, last)
+    return _head(200, "application/json", len(body), last) + body
 
 
 def text_response(status: int, message: str) -> bytes:
     """It is the last on its connection."""
-    title = f"{status} {HTTPStatus(status).phrase}".encode()
-    return _response(title, b"text/plain; charset=utf-8", f"{message}\n".encode(), True)
+    body = f"{message}\n".encode()
+    return _head(status, "text/plain; charset=utf-8", len(body), True) + body
 
 
-def _response(status: bytes, type: bytes, body: bytes, last: bool) -> bytes:
-    closing = b"Connection: close\r\n" if last else b""
-    head = b"HTTP/1.1 %b\r\nContent-Type: %b\r\nContent-Length: %d\r\n%b\r\n"
-    return head % (status, type, len(body), closing) + body
+@lru_cache(256)
+def _head(status: int, type: str, length: int, last: bool) -> bytes:
+    lines = [
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}",
+        f"Content-Type: {type}",
+        f"Content-Length: {length}",
+    ]
+    return "\r\n".join([*lines, "Connection: close"] if last else lines).encode() + _HEAD_END

@@ -43,7 +43,7 @@ class AnyResource(Resource):
     __kind__ = Kind("*", "*", "*", "*")
 
 
-class Request(msgspec.Struct, frozen=True):
+class Request(msgspec.Struct, frozen=True, gc=False):
     """What the API server asks about, with handles for Secret values. Absent objects are empty."""
 
     key: Key
