@@ -25,7 +25,8 @@ class NeverShown(DecklogError):
     """Code asked for a part of an object that it gets of none. The mistake is the code's."""
 
 
-_WHOLE = "__decklog_whole__"
+_WHOLE: dict[type, Any] = {}
+"""For each class that `_metadata_model` has made, the model that it stands in for."""
 
 
 def not_cached(obj: Resource, what: str) -> NeverShown:
@@ -48,7 +49,6 @@ def _metadata_model(model: type[R]) -> type[R]:
         return property(refuse)
 
     namespace = {
-        _WHOLE: model,
         "__post_init__": lambda obj: None,
         "__repr__": lambda obj: f"{model.__name__}(metadata={obj.metadata!r}, ...)",
         "__eq__": lambda obj, other: type(other) is type(obj) and obj.metadata == other.metadata,
@@ -58,6 +58,7 @@ def _metadata_model(model: type[R]) -> type[R]:
     for field, name in zip(model.__struct_fields__, model.__struct_encode_fields__, strict=True):
         if name not in ("metadata", "apiVersion", "kind"):
             setattr(guarded, field, refusing(field))
+    _WHOLE[guarded] = model
     return guarded
 
 
@@ -82,7 +83,7 @@ class AnnotationAccess:
 
         `whole` says that the item came from the API server with its data, even if there is none.
         """
-        model = getattr(model, _WHOLE, model)
+        model = _WHOLE.get(model, model)
         obj = _metadata_only(model, item) if is_metadata_only(item.body) else decode(model, item)
         if model.__kind__.is_secret:
             guarded = SecretAnnotations(obj.metadata.annotations, self, str(obj.key))
