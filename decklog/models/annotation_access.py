@@ -25,7 +25,7 @@ class NeverShown(DecklogError):
     """Code asked for a part of an object that it gets of none. The mistake is the code's."""
 
 
-_WHOLE: dict[type, Any] = {}
+_WHOLE: dict[type, type] = {}
 """For each class that `_metadata_model` has made, the model that it stands in for."""
 
 
@@ -84,7 +84,7 @@ class AnnotationAccess:
         `whole` says that the item came from the API server with its data, even if there is none.
         """
         model = _WHOLE.get(model, model)
-        obj = _metadata_only(model, item) if is_metadata_only(item.body) else decode(model, item)
+        obj: R = _metadata_only(model, item) if is_metadata_only(item.body) else decode(model, item)
         if model.__kind__.is_secret:
             guarded = SecretAnnotations(obj.metadata.annotations, self, str(obj.key))
             msgspec.structs.force_setattr(obj.metadata, "annotations", guarded)

@@ -153,19 +153,22 @@ class Inquest:
                 yield f"put down to the field managers {named}"
 
     def undid_unseen_edit(self, request, event, previous):
-        """Whether a forced patch brought back content that the object had since its previous event.
+        """Whether a forced patch only put fields back as they were in the last version that history has.
 
         If no watch saw what lay between, history cannot tell that from a patch that changed nothing.
         """
         if not (event.listed and request.is_forced):
             return False
-        unseen = range(int(previous.resource_version), int(event.resource_version))
-        return any(
-            _content(other) == _content(request)
-            for (uid, version), others in self._requests.items()
-            if uid == request.answer["metadata"]["uid"] and version and int(version) in unseen
-            for other in others
-        )
+        since, uid = int(previous.resource_version), request.answer["metadata"]["uid"]
+        between = (self._requests.get((uid, str(n))) for n in range(since, int(event.resource_version)))
+        versions = [each for each in between if each]
+        stored = [each for each in versions if any(other.id in self._answered for other in each)]
+        if not versions:
+            return False
+        known = _fields((stored[-1] if stored else versions[0])[0].answer)
+        last, made = _fields(versions[-1][0].answer), _fields(request.answer)
+        changed = [path for path in last.keys() | made.keys() if last.get(path) != made.get(path)]
+        return all(known.get(path) == made.get(path) for path in changed)
 
     def _wrong_cause(self, tx, event, makers, earlier):
         """A write that gives a spoilt ConfigMap its last good value again has the spoiling as its cause."""
@@ -185,8 +188,12 @@ class Inquest:
             yield f"the repair of version {spoiling.resource_version} is put down to {cause}"
 
 
-def _content(request):
-    return request.answer | {"metadata": request.answer["metadata"] | dict.fromkeys(_BOOKKEEPING)}
+def _fields(value, path=()):
+    """Each plain value by its path, without the server's bookkeeping."""
+    if not isinstance(value, dict):
+        return {path: value}
+    inner = (_fields(entry, (*path, name)) for name, entry in value.items() if name not in _BOOKKEEPING)
+    return {place: found for fields in inner for place, found in fields.items()}
 
 
 def _value(request):
