@@ -61,27 +61,32 @@ class Board:
 def play(feed, dice):
     """Returns the board, and the audit ids of the reconciles' writes."""
     board, at, is_watched, records, answered = Board(), T0, True, [], set()
-    feed.listing(cached := board.item(), kind=CONFIG_MAP)
+    feed.listing(*(seen := [board.item()]), kind=CONFIG_MAP)
     for _ in range(80):
         at += 0.01 + dice.choice([0.2, 0.2, 0.2, 5]) * dice.random()
         label, changed = dice.choice("abc"), False
         if (roll := dice.random()) < 0.2:
             if is_watched := not is_watched:
-                feed.listing(cached := board.item(), kind=CONFIG_MAP, at=at, gap=True)
+                seen.append(board.item())
+                feed.listing(seen[-1], kind=CONFIG_MAP, at=at, gap=True)
         elif roll < 0.5:
             changed = board.patch("outside", "frank", label, dice.choice([None, None, "theirs"]), at)
         else:
             id_, value = f"{dice.getrandbits(80):020x}", dice.choice(["1", "1", "1", "2", None])
+            read = dice.choice(seen[-3:])  # A cache lags.
             changed, answer = board.patch(f"{id_}-1", OURS, label, value, at), board.item()
-            sent = write(answer, before=cached, at=at - 0.002, verb=Verb.PATCH)
+            # Others overtake a write that waits for its intent. Of two such removals, history names neither.
+            waited = 0.002 + (dice.choice([0, 0.5]) * dice.random() if value else 0)
+            sent = write(answer, before=read, at=at - waited, verb=Verb.PATCH)
             sent = replace(
                 sent, body=json.dumps({"metadata": {"labels": {label: value}, "uid": "u"}}).encode()
             )
-            objects = {each.digest: each.body for each in (cached, answer)}
-            records.append(record(item(label), id=id_, at=at - 0.003, writes=[sent], objects=objects))
+            objects = {each.digest: each.body for each in (read, answer)}
+            times = {"at": sent.at - 0.001, "duration": waited + 0.01}
+            records.append(record(item(label), id=id_, writes=[sent], objects=objects, **times))
             answered.add(f"{id_}-1")
         if changed and is_watched:
-            feed.change(cached := board.item(), at=at + 0.002)
+            seen.append(feed.change(board.item(), at=at + 0.002))
     feed.history(*records)
     return board, answered
 

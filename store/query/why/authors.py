@@ -148,7 +148,9 @@ def _judge_answered(change: Change, found: Sequence[Sent]) -> Author:
         return Author()
     # All of a controller's keys share one manager, so two that force the same at once cannot be told apart.
     first, *later = ours
-    answered_by = min(change.at, first.record.started + first.record.duration)
+    answered_by = first.record.started + first.record.duration
+    if change.write is None:  # Otherwise the change has the time at which its write was sent.
+        answered_by = min(answered_by, change.at)
     overlap = any(each.serial != first.serial and each.write.at <= answered_by for each in later)
     return Author(first, Doubt.FORCED if overlap else None)
 

@@ -140,7 +140,7 @@ def as_applied(found: Iterable[Sent]) -> Iterator[list[Sent]]:
     """
     waiting: list[list[Sent]] = []
     for each in found:
-        while waiting and (len(waiting) > _OVERTAKEN or not _may_be_swapped(each, waiting[0][0])):
+        while waiting and (len(waiting) > _OVERTAKEN or _is_complete(waiting, each)):
             yield waiting.pop(0)
         if group := next((group for group in waiting if group[0].version == each.version), None):
             group.insert(0, each)
@@ -150,12 +150,30 @@ def as_applied(found: Iterable[Sent]) -> Iterator[list[Sent]]:
     yield from waiting
 
 
-def _may_be_swapped(earlier: Sent, later: Sent) -> bool:
+def _is_complete(groups: list[list[Sent]], earlier: Sent) -> bool:
+    """Whether the first of the groups gets no more writes, now that those have come down to `earlier`.
+
+    The write that made a version may have been sent long before the idle ones of its group, but it was still
+    under way when the version below was made.
+    """
+    newest = groups[0][0]
+    if _may_be_swapped(earlier, newest):
+        return False
+    if not (_are_ordered(earlier, newest) and earlier.version < newest.version):
+        return True
+    return len(groups) > 1 and not _may_be_swapped(earlier, groups[1][0])
+
+
+def _are_ordered(earlier: Sent, later: Sent) -> bool:
+    """Whether the two were answered with versions of one object."""
     if earlier.removed_the_object or later.removed_the_object or not earlier.version:
         return False
+    return metadata_of(earlier.answer).uid == metadata_of(later.answer).uid
+
+
+def _may_be_swapped(earlier: Sent, later: Sent) -> bool:
     overlap = later.write.at < earlier.record.started + earlier.record.duration + CLOCK_SKEW_SECONDS
-    same_object = metadata_of(earlier.answer).uid == metadata_of(later.answer).uid
-    return same_object and (overlap or earlier.version == later.version)
+    return _are_ordered(earlier, later) and (overlap or earlier.version == later.version)
 
 
 def accepted(tx: Transaction, ref: Ref, since: float | None, until: float | None) -> Iterator[Sent]:
