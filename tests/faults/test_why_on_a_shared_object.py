@@ -45,8 +45,7 @@ class Board:
         return Item.of(json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta}).encode())
 
     def patch(self, id_, manager, label, value, at):
-        """Returns whether it made a version."""
-        if changed := self.labels.get(label) != value:
+        if self.labels.get(label) != value:
             self.version += 1
             if value is None:
                 del self.labels[label], self._owners[label]
@@ -55,43 +54,46 @@ class Board:
                 self._times[manager] = iso_time(int(at))
         request = Request(id_, "patch", manager, at, at + 0.001, json.loads(self.item().body), True)
         self.requests["u", str(self.version)].append(request)
-        return changed
+
+
+def force(board, label, read, at, dice):
+    """One reconcile's patch. Returns its record, which may have no answer."""
+    id_, value = f"{dice.getrandbits(80):020x}", dice.choice(["1", "1", "1", "2", None])
+    if (is_answered := dice.random() < 0.9) or dice.random() < 0.5:
+        board.patch(f"{id_}-1", OURS, label, value, at)
+    waited = 0.002 + dice.choice([0, 0.5]) * dice.random()  # For its intent, while others overtake it.
+    sent = write(answer := board.item(), before=read, at=at - waited, verb=Verb.PATCH)
+    body = json.dumps({"metadata": {"labels": {label: value}, "uid": "u"}}).encode()
+    sent = replace(sent, body=body, after=sent.after if is_answered else "")
+    objects = {each.digest: each.body for each in ((read, answer) if is_answered else (read,))}
+    return record(item(label), id=id_, at=sent.at, duration=waited + 0.01, writes=[sent], objects=objects)
 
 
 def play(feed, dice):
-    """Returns the board, and the audit ids of the reconciles' writes."""
-    board, at, is_watched, records, answered = Board(), T0, True, [], set()
+    """Returns the board, and the audit ids of the writes that history must name."""
+    board, at, heard_at, is_watched, records = Board(), T0, T0, True, []
     feed.listing(*(seen := [board.item()]), kind=CONFIG_MAP)
     for _ in range(80):
         at += 0.01 + dice.choice([0.2, 0.2, 0.2, 5]) * dice.random()
-        label, changed = dice.choice("abc"), False
+        heard_at = max(heard_at, at + 0.002 + dice.choice([0, 0, 0.3]) * dice.random())
+        label, version = dice.choice("abc"), board.version
         if (roll := dice.random()) < 0.2:
             if is_watched := not is_watched:
                 seen.append(board.item())
-                feed.listing(seen[-1], kind=CONFIG_MAP, at=at, gap=True)
+                feed.listing(seen[-1], kind=CONFIG_MAP, at=heard_at, gap=True)
         elif roll < 0.5:
-            changed = board.patch("outside", "frank", label, dice.choice([None, None, "theirs"]), at)
+            board.patch("outside", "frank", label, dice.choice([None, None, "theirs"]), at)
         else:
-            id_, value = f"{dice.getrandbits(80):020x}", dice.choice(["1", "1", "1", "2", None])
-            read = dice.choice(seen[-3:])  # A cache lags.
-            changed, answer = board.patch(f"{id_}-1", OURS, label, value, at), board.item()
-            # Others overtake a write that waits for its intent. Of two such removals, history names neither.
-            waited = 0.002 + (dice.choice([0, 0.5]) * dice.random() if value else 0)
-            sent = write(answer, before=read, at=at - waited, verb=Verb.PATCH)
-            sent = replace(
-                sent, body=json.dumps({"metadata": {"labels": {label: value}, "uid": "u"}}).encode()
-            )
-            objects = {each.digest: each.body for each in (read, answer)}
-            times = {"at": sent.at - 0.001, "duration": waited + 0.01}
-            records.append(record(item(label), id=id_, writes=[sent], objects=objects, **times))
-            answered.add(f"{id_}-1")
-        if changed and is_watched:
-            seen.append(feed.change(board.item(), at=at + 0.002))
+            records.append(force(board, label, dice.choice(seen[-3:]), at, dice))  # A cache lags.
+        if is_watched and board.version > version:
+            seen.append(feed.change(board.item(), at=heard_at))
     feed.history(*records)
-    return board, answered
+    # A removal leaves no trace of its manager, so of two that fit, history names neither.
+    named = (each for each in records if each.writes[0].after and b"null" not in each.writes[0].body)
+    return board, {f"{each.id}-1" for each in named}
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 73, 95, 98])
+@pytest.mark.parametrize("seed", [*range(12), 24, 38])
 def test_why_gives_no_false_answer(tmp_path, seed):
     with Database.open(f"sqlite:///{tmp_path}/history.db") as database:
         board, answered = play(Feeder(database), random.Random(seed))

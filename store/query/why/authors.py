@@ -43,21 +43,14 @@ class Author(NamedTuple):
 @once
 def author_of(tx: Transaction, change: Change) -> Author:
     if change.write is not None:
-        # An idle patch may have undone an edit that nobody saw.
-        return (
-            Author(unclear=True)
-            if change.is_idle
-            else _judge_answered(change, [change.write, *change.rivals])
-        )
+        if change.is_idle:  # The patch may have undone an edit that nobody saw.
+            return Author(unclear=True)
+        return _hedged(tx, change, _judge_answered(change, [change.write, *change.rivals]))
     if change.event is None or change.is_a_guess or has_no_request(change):
         return Author()
     targets = sent.namesakes(tx, change.ref)
     if change.type is not ChangeType.DELETED and not _begins_deletion(change):
-        found = _judge_answered(change, _answered_with(tx, change, targets))
-        if found.write and is_forced(found.write.write) and not found.doubt:
-            # An earlier attempt that got no answer may have left it nothing to do.
-            lost = _judge_unanswered(change, _near(tx, change, targets, _MAY_HAVE_LANDED))
-            return found if lost == Author() else Author(found.write, Doubt.FORCED)
+        found = _hedged(tx, change, _judge_answered(change, _answered_with(tx, change, targets)))
         if found != Author():
             return found
         managers = change.difference().managers()
@@ -73,6 +66,30 @@ def author_of(tx: Transaction, change: Change) -> Author:
         if (found := _judge_answered(change, near)) != Author():
             return found
     return _judge_unanswered(change, near)
+
+
+def _hedged(tx: Transaction, change: Change, found: Author) -> Author:
+    """An earlier attempt that got no answer may have left a forced patch nothing to do."""
+    if found.write and is_forced(found.write.write) and not found.doubt:
+        lost = _near(tx, change, sent.namesakes(tx, change.ref), _MAY_HAVE_LANDED)
+        if _judge_unanswered(change, lost) != Author():
+            return Author(found.write, Doubt.FORCED)
+    return found
+
+
+def may_hide_a_repair(tx: Transaction, change: Change, since: float) -> bool:
+    """Whether a patch that got no answer may have made a listed version, by undoing an unseen edit."""
+    if change.single or change.event is None or change.type is not ChangeType.MODIFIED:
+        return False
+    uid = metadata_of(change.after).uid
+    return any(
+        each.is_unanswered
+        and is_forced(each.write)
+        and each.asked.uid in ("", uid)
+        and since - CLOCK_SKEW_SECONDS <= each.write.at <= change.at + CLOCK_SKEW_SECONDS
+        and not each.surely_left_alone(change.after)
+        for each in _near(tx, change, sent.namesakes(tx, change.ref), _MAY_HAVE_LANDED)
+    )
 
 
 def _begins_deletion(change: Change) -> bool:

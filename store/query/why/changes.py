@@ -268,7 +268,7 @@ def _from_writes(
         made = next((each for each in chain([first], tried) if not each.is_idle), first)
         before_it = list(_by_others(ref, known, made.before, made.at, event))
         # If the writes did nothing, the version is the work of those others.
-        if not (made.is_idle and before_it and all(each.surely_changed_nothing for each in group)):
+        if not (made.is_idle and before_it and all(each.surely_left_alone(made.after) for each in group)):
             yield replace(made, rivals=tuple(each for each in group if each is not made.write))
         yield from before_it
 

@@ -69,13 +69,12 @@ class Sent(NamedTuple):
         last_finalizer = self.asked.finalizers == [] and answer.deletion_timestamp is not None
         return answer.is_finalized or (last_finalizer and same_version and self.outcome is WriteOutcome.OK)
 
-    @property
-    def surely_changed_nothing(self) -> bool:
-        """Whether the answer to a patch rules out that it put back what an unseen edit had altered.
+    def surely_left_alone(self, version: bytes) -> bool:
+        """Whether a later version rules out that this patch put back what an unseen edit had altered.
 
         A patch that changes a value moves its field manager's time on. One that only removes leaves no trace.
         """
-        entries = entries_of(msgspec.json.decode(self.answer or b"{}"))
+        entries = entries_of(msgspec.json.decode(version))
         if not entries or _removes(msgspec.json.decode(self.write.body)):
             return False
         times = [entry.get("time") for entry in entries if self.is_by(entry.get("manager", ""))]

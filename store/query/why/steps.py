@@ -19,7 +19,7 @@ from decklog.store.query.history import Reconcile
 from decklog.store.query.versions import last_event_by
 from decklog.store.query.why import changes
 from decklog.store.query.why.asking import walk_indexes
-from decklog.store.query.why.authors import Author, author_of
+from decklog.store.query.why.authors import Author, author_of, may_hide_a_repair
 from decklog.store.query.why.causes import Inquiry, deletion_request
 from decklog.store.query.why.chain import Chain, Link, Origin, Step
 from decklog.store.query.why.changes import Change
@@ -183,7 +183,8 @@ def _without_reconcile(
         return Origin.NOT_RECORDED
     if first_seen:
         return Origin.FIRST_SEEN
-    if author.unclear or any(manager.startswith("decklog-") for manager in step.managers):
+    is_ours = any(manager.startswith("decklog-") for manager in step.managers)
+    if author.unclear or is_ours or may_hide_a_repair(tx, change, since):
         return Origin.UNMATCHED
     if not step.managers and _may_await_its_intent(tx, change):
         return Origin.NOT_RECORDED
