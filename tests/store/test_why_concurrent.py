@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from decklog.data.objects import Item
 from decklog.data.streams.records import Verb
 from decklog.presenting.plain import iso_time
-from decklog.store.query import why
+from decklog.store.db.positions import StoredStream
+from decklog.store.query import gaps, why
 from tests.store.builders import CONFIG_MAP, T0, item, record, write
 from tests.store.test_why import widget
 
@@ -69,6 +70,7 @@ def written_at(version, at):
         (("a", "1"), T0 + 9, why.Origin.UNMATCHED),
         (("a", "1"), T0, why.Origin.OUTSIDE),
         (("gone", None), T0, why.Origin.UNMATCHED),
+        (("gone", []), T0, why.Origin.UNMATCHED),
     ],
 )
 def test_version_is_anothers_only_if_the_patch_after_their_edit_surely_did_nothing(
@@ -81,3 +83,12 @@ def test_version_is_anothers_only_if_the_patch_after_their_edit_surely_did_nothi
     with database.read() as tx:
         assert why.explain(tx, why.find(tx, "configmap/board")).origin is origin
     assert author(database, "b") is why.Origin.OUTSIDE
+
+
+def test_edit_before_an_idle_patch_is_not_put_down_to_someone_outside_across_a_gap(database, feed):
+    first, made, last = board({"b": "1"}), board({"a": "1", "b": "1"}), board({"a": "1"})
+    last = Item.of(last.body.replace(b" ", b""))  # As an API server spells it.
+    feed.history(forcing("a", "1", first, made, T0), forcing("gone", None, made, last, T0 + 60))
+    with database.write() as tx:
+        gaps.mark(tx, StoredStream.HISTORY, T0 + 20, T0 + 30, "records were lost")
+    assert author(database, "b") is why.Origin.NOT_RECORDED

@@ -20,7 +20,6 @@ from decklog.workers.backend.history import BUFFER_BYTES, HistoryWriter
 OUTBOX_BYTES = 32 * 2**20
 _RECORD_BYTES = 1500  # About how much memory a record takes beside its content.
 _GATHER_SECONDS = 0.1
-_TAKEN_BYTES = 2**20
 # Reconciles stop when the history writer is full, and a flood of reviews must not cause that.
 _WRITER_BYTES = BUFFER_BYTES // 4
 
@@ -65,24 +64,18 @@ class Outbox:
         """Hand over all that is here. A record may be older than the `worker` whose name it then gets."""
         while self._records:
             await history.wait_below(_WRITER_BYTES)
-            for record, inputs in self._take():
+            if (taken := self._take()) is not None:
+                record, inputs = taken
                 history.record(record if record.worker else replace(record, worker=worker), inputs)
 
-    def _take(self) -> list[tuple[Record, Sequence[Input]]]:
-        """The oldest records, up to about as much as one message holds."""
-        taken: list[tuple[Record, Sequence[Input]]] = []
+    def _take(self) -> tuple[Record, Sequence[Input]] | None:
         with self._lock:
-            left = self._bytes - _TAKEN_BYTES
-            while self._records and self._bytes > left:
-                record, inputs, size = self._records.popleft()
-                self._bytes -= size
-                taken.append((record, inputs))
-            if taken and self._loss:
-                record, inputs = taken[0]
-                assert record.admission is not None
-                taken[0] = (
-                    replace(record, admission=replace(record.admission, lost_before=self._loss)),
-                    inputs,
-                )
-                self._loss = None
-        return taken
+            if not self._records:
+                return None
+            record, inputs, size = self._records.popleft()
+            self._bytes -= size
+            loss, self._loss = self._loss, None
+        assert record.admission is not None
+        if loss:
+            record = replace(record, admission=replace(record.admission, lost_before=loss))
+        return record, inputs

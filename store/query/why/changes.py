@@ -5,6 +5,7 @@ and an object that is not watched has no events at all. There, the versions that
 answered with fill in. They part each reconcile's own change from what others did in between.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile, islice, pairwise, takewhile
@@ -267,9 +268,12 @@ def _from_writes(
         first = next(tried)
         made = next((each for each in chain([first], tried) if not each.is_idle), first)
         before_it = list(_by_others(ref, known, made.before, made.at, event))
-        # If the writes did nothing, the version is the work of those others.
-        if not (made.is_idle and before_it and all(each.surely_left_alone(made.after) for each in group)):
-            yield replace(made, rivals=tuple(each for each in group if each is not made.write))
+        made = replace(made, rivals=tuple(each for each in group if each is not made.write))
+        if not (made.is_idle and before_it):  # Otherwise the version seems to be the work of those others.
+            yield made
+        elif not all(each.surely_left_alone(made.after) for each in group):
+            # It may have undone one of their edits. The later time keeps it from equalling their change.
+            yield replace(made, at=math.nextafter(made.at, math.inf))
         yield from before_it
 
 

@@ -1,8 +1,7 @@
 """Finds the writes that were sent to an object, each with the record of its reconcile."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from time import gmtime, strftime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -78,8 +77,9 @@ class Sent(NamedTuple):
         if not entries or _removes(msgspec.json.decode(self.write.body)):
             return False
         times = [entry.get("time") for entry in entries if self.is_by(entry.get("manager", ""))]
-        sent = math.floor(self.write.at - CLOCK_SKEW_SECONDS)  # The server notes whole seconds.
-        return all(time and datetime.fromisoformat(time).timestamp() < sent for time in times)
+        # The server notes whole seconds, in UTC, so the texts sort as the times do.
+        sent = strftime("%Y-%m-%dT%H:%M:%S", gmtime(self.write.at - CLOCK_SKEW_SECONDS))
+        return all(time and time < sent for time in times)
 
     def is_by(self, manager: str) -> bool:
         """Whether the write went out under this field manager."""
@@ -87,7 +87,8 @@ class Sent(NamedTuple):
 
 
 def _removes(patch: object) -> bool:
-    return patch is None or (isinstance(patch, dict) and any(map(_removes, patch.values())))
+    """Whether a merge patch can remove something: with a null, or with a list that lacks it."""
+    return any(map(_removes, patch.values())) if isinstance(patch, dict) else isinstance(patch, list | None)
 
 
 @once
