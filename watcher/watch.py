@@ -27,6 +27,7 @@ import msgspec
 from decklog.data.streams.events import Feed
 from decklog.errors import ApiError, Unreachable
 from decklog.kube.client import GONE, TOO_MANY_REQUESTS
+from decklog.loop.chores import in_step
 from decklog.loop.clock import LoopTimeout, loop_clock
 from decklog.service.racing import until_one_ends
 from decklog.watcher.progress import Progress
@@ -190,7 +191,7 @@ class Watch:
         """Raise if the watch stalls. Shortly before its end, sample the version of an uncached kind."""
         timing, ends_at, sampled = self._timing, self._now() + seconds, False
         while True:
-            await asyncio.sleep(min(1, timing.quiet_seconds / 4, seconds / 4))
+            await asyncio.sleep(in_step(min(1, timing.quiet_seconds / 4, seconds / 4)))
             now = self._now()
             if now < self._arrived_at:
                 continue  # Publishing holds the watch up, so its silence says nothing about the server.

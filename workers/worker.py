@@ -24,6 +24,7 @@ from decklog.data.streams.events import Feed
 from decklog.data.streams.members import BeatContent
 from decklog.kube.client import KubeClient
 from decklog.kube.identity import probe
+from decklog.loop.chores import in_step
 from decklog.loop.threads import CountingExecutor
 from decklog.loop.turns import Turns
 from decklog.service.probing import keep_probing
@@ -340,7 +341,7 @@ class Worker:
 
     async def _keep_reviewing(self) -> None:
         while True:
-            await asyncio.sleep(_REVIEW_SECONDS)
+            await asyncio.sleep(in_step(_REVIEW_SECONDS))
             if (position := self.world.follower.position) is not None:
                 self.world.history.contents.note_followed(position)
             self.world.history.review(self.membership.alive())

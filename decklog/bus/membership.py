@@ -32,6 +32,7 @@ from decklog.bus.pools import Pool as Pool
 from decklog.bus.stream import Delivery
 from decklog.bus.streams import LEASE_LOG_SECONDS, Bus
 from decklog.data.streams.members import Beat, BeatContent, Share
+from decklog.loop.chores import in_step
 from decklog.loop.clock import loop_clock
 
 BEAT_SECONDS = 0.5
@@ -210,7 +211,7 @@ class Membership:
         now = time.monotonic()
         moments = [self._log_began, *(peer.seen for peer in self.peers.values())]
         waits = [moment + EXPIRY_SECONDS + 0.01 - now for moment in moments]
-        return min([BEAT_SECONDS, *(wait for wait in waits if wait > 0)])
+        return min([in_step(BEAT_SECONDS), *(wait for wait in waits if wait > 0)])
 
     def _check_lease(self) -> None:
         """Drop every partition if the lease has run out."""

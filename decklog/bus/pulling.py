@@ -15,13 +15,14 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from decklog.bus.connection import BusError, keeping_cancellation
+from decklog.loop.chores import in_step
 from decklog.loop.clock import LoopTimeout
 
 Pause = Callable[[], Awaitable[None]]
 
 NANOSECONDS = 10**9
 PULL_SECONDS = 1.0
-"""How long the server keeps a request for messages open, before it answers that it has no more."""
+"""How long at most the server keeps a request for messages open, before it answers that it has no more."""
 
 _GRACE_SECONDS = 1.5  # If that answer is this much overdue, the consumer or the connection is gone.
 _AWAY_SECONDS = 0.1  # A reader that had no request open for this long may have been overtaken by a purge.
@@ -60,7 +61,7 @@ async def pull(
     try:
         while True:
             batch = _BATCH if pause is None else min(left_in_round or 1, _BATCH)
-            ask = msgspec.json.encode({"batch": batch, "expires": int(PULL_SECONDS * NANOSECONDS)})
+            ask = msgspec.json.encode({"batch": batch, "expires": int(in_step(PULL_SECONDS) * NANOSECONDS)})
             with keeping_cancellation():
                 await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}", ask, reply=inbox)
             for _ in range(batch):

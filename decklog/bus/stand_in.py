@@ -32,6 +32,7 @@ from typing import IO
 from decklog.bus.connection import BusError, NatsOptions
 from decklog.bus.membership import BEAT_SECONDS, LEASE_SECONDS, Membership
 from decklog.bus.streams import Bus
+from decklog.loop.chores import in_step
 from decklog.loop.clock import LATE_SECONDS, TICK_SECONDS, loop_clock
 from decklog.service.health import Health
 
@@ -177,7 +178,7 @@ def _stand_by(
             await bus.connection.close()
 
     numbers[_STARTED] = 1
-    while not ended(TICK_SECONDS):
+    while not ended(in_step(TICK_SECONDS)):
         if needed() and overdue() and awake():
             asyncio.run(stand_in())
 

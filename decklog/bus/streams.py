@@ -25,6 +25,7 @@ from decklog.data.streams.records import HistoryEntry
 from decklog.data.streams.settlements import Settlement
 from decklog.data.streams.wakes import Wake
 from decklog.errors import DecklogError
+from decklog.loop.chores import in_step
 from decklog.service.health import Health
 
 T = TypeVar("T")
@@ -158,7 +159,7 @@ class Bus:
     async def keep_tied(self) -> None:
         """Restore the tie if its stream is deleted alone, or after the others: nothing else would notice."""
         while True:
-            await asyncio.sleep(_TIE_SECONDS)
+            await asyncio.sleep(in_step(_TIE_SECONDS))
             with suppress(BusError):
                 await self._tie()
 

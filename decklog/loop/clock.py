@@ -17,6 +17,8 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
+from decklog.loop.chores import in_step
+
 TICK_SECONDS = 0.25
 LATE_SECONDS = 0.05
 """A tick that is later than this shows that the loop was held up."""
@@ -67,8 +69,9 @@ class LoopClock:
         at = time.monotonic()
         if (late := at - self.due - LATE_SECONDS) > 0:
             self.late_at = at
-        self._lost, self._noted, self.due = self._lost + max(self._noted, late), 0.0, at + TICK_SECONDS
-        self._timer = asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
+        pause = in_step(TICK_SECONDS)
+        self._lost, self._noted, self.due = self._lost + max(self._noted, late), 0.0, at + pause
+        self._timer = asyncio.get_running_loop().call_later(pause, self._tick)
         for listener in self.on_tick:
             listener()
 

@@ -17,6 +17,7 @@ import sqlalchemy as sa
 
 from decklog.data.objects import Ref
 from decklog.data.streams.events import ChangeType
+from decklog.loop.chores import in_step
 from decklog.store.audit import evidence, matching, storing
 from decklog.store.audit.changes import Change, change_of, metadata_in
 from decklog.store.audit.coverage import BETWEEN_BATCHES_SECONDS, Coverage
@@ -80,7 +81,7 @@ async def keep_up(
         while more:
             more = await sql(next, steps, False) is not False
             reached()
-            await asyncio.sleep(_STEP_SECONDS if more else IDLE_SECONDS)
+            await asyncio.sleep(_STEP_SECONDS if more else in_step(IDLE_SECONDS))
 
 
 def revisit_listings(database: Database, since: float, until: float) -> None:

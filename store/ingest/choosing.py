@@ -64,7 +64,7 @@ class Chooser:
                 if entry.write.verb is Verb.DELETE:  # A deletion leaves no field manager.
                     self._name([metadata_of(entry.write.body).uid])
                 continue
-            if entry.objects:
+            if entry.triggers and entry.objects:
                 self._name(trigger.digest for trigger in entry.triggers if trigger.digest in entry.objects)
             if entry.versions:
                 self.ahead.append(entry)

@@ -117,7 +117,7 @@ def _weight(value: Any) -> int:
     """About how many bytes of memory a value of either stream takes."""
     if isinstance(value, Batch):
         return sum(_ENTRY_BYTES + len(change.item.body) for change in value.changes)
-    records = [entry for entry in value if isinstance(entry, Record)]
-    intents = [entry.write for entry in value if not isinstance(entry, Record)]
-    content = sum(len(body) for record in records for body in record.objects.values())
-    return _ENTRY_BYTES * len(value) + content + sum(len(write.body) for write in intents)
+    bodies: list[bytes] = []
+    for entry in value:
+        bodies += entry.objects.values() if isinstance(entry, Record) else (entry.write.body,)
+    return _ENTRY_BYTES * len(value) + sum(map(len, bodies))

@@ -19,7 +19,7 @@ from decklog.store.db.database import Transaction, storable
 from decklog.store.db.schema import events, object_id, quota_tenants, quota_usage
 from decklog.store.db.walking import along
 
-_NAMESAKES = 100  # How many deletions of one name are searched for a tenant's own.
+_NAMESAKES = 100  # How many of a name's latest deletions are searched for a tenant's own.
 
 
 def apply(tx: Transaction, records: Sequence[Record]) -> None:
@@ -27,27 +27,37 @@ def apply(tx: Transaction, records: Sequence[Record]) -> None:
     live = [record for record in records if not record.shadow]
     gone = {object_id(tx.cluster, record.primary) for record in live if record.outcome is Outcome.GONE}
     owners = {id_ for (id_,) in tx.among(sa.select(quota_tenants.c.object), quota_tenants.c.object, gone)}
-    begun = set()
+    begun: set[int] = set()
     for record in live:
         if record.quota is not None:
-            owners.add(owner := object_id(tx.cluster, record.primary))
-            stored = quota_tenants.select().filter_by(**_key(tx, record.quota.tenant))
-            if (known := tx.first(stored)) and known.uid != record.quota.uid and known.object in begun:
-                end_deleted(tx, [known.object])  # Its row is about to be its namesake's.
-                known = tx.first(stored)
-            if known is None or known.gone or known.uid != record.quota.uid:
-                begun.add(owner)
-            if known is None or not _is_outdated(record, record.quota, known):
-                _replace(tx, record, record.quota, known)
-        elif record.outcome is Outcome.GONE and (owner := object_id(tx.cluster, record.primary)) in owners:
-            query = quota_tenants.select().filter_by(
-                object=owner, controller=storable(record.controller), gone=False
-            )
-            for known in tx.rows(query):
-                if not _is_late(record, known):
-                    _replace(tx, record, QuotaSync(known.tenant, known.uid, known.generation), known)
+            owners.add(object_id(tx.cluster, record.primary))
+            _take_sync(tx, record, record.quota, begun)
+        elif record.outcome is Outcome.GONE and object_id(tx.cluster, record.primary) in owners:
+            _end_gone(tx, record)
     # The streams are read separately, so a tenant's deletion may have been stored before its syncs.
     end_deleted(tx, begun)
+
+
+def _take_sync(tx: Transaction, record: Record, sync: QuotaSync, begun: set[int]) -> None:
+    """`begun` has the objects whose quota began in this transaction, and gains this one if its quota does."""
+    stored = quota_tenants.select().filter_by(**_key(tx, sync.tenant))
+    if (known := tx.first(stored)) and known.uid != sync.uid and known.object in begun:
+        end_deleted(tx, [known.object])  # Its row is about to be its namesake's.
+        known = tx.first(stored)
+    if known is None or known.gone or known.uid != sync.uid:
+        begun.add(object_id(tx.cluster, record.primary))
+    if known is None or not _is_outdated(record, sync, known):
+        _replace(tx, record, sync, known)
+
+
+def _end_gone(tx: Transaction, record: Record) -> None:
+    """End the quotas that a controller has reported for an object which it has now found to be gone."""
+    query = quota_tenants.select().filter_by(
+        object=object_id(tx.cluster, record.primary), controller=storable(record.controller), gone=False
+    )
+    for known in tx.rows(query):
+        if not _is_late(record, known):
+            _replace(tx, record, QuotaSync(known.tenant, known.uid, known.generation), known)
 
 
 def end_deleted(tx: Transaction, objects: Collection[int]) -> None:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from decklog.data.streams.events import Feed, Position
 from decklog.data.streams.members import Beat, Freshness
+from decklog.loop.chores import in_step
 from decklog.store.db import schema
 from decklog.store.db.database import Database, Transaction
 from decklog.store.db.schema import events, feeds
@@ -36,7 +37,7 @@ async def keep_noting(
     noted, noted_at = None, 0.0
     earlier: tuple[Beat, float] | None = None
     while True:
-        await asyncio.sleep(CHECK_SECONDS)
+        await asyncio.sleep(in_step(CHECK_SECONDS))
         beat = next((each for each in beats() if each.freshness is not None and each.position), None)
         # A beat is acted on one check later, by when what the watcher had published is usually stored.
         if beat is not None and earlier is not None and _states(beat) == _states(earlier[0]):

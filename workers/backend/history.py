@@ -20,6 +20,7 @@ from decklog.data.streams.events import Position
 from decklog.data.streams.members import Beat
 from decklog.data.streams.records import HistoryEntry, Intent, Record, as_sent
 from decklog.engine.journal import Input
+from decklog.loop.chores import in_step
 from decklog.workers.backend.contents import Contents
 
 log = logging.getLogger("decklog.worker")
@@ -160,5 +161,5 @@ class HistoryWriter:
     async def _track_tail(self) -> None:
         """Keeps an idle worker's watermark recent, so that its successor has little to read."""
         while True:
-            await asyncio.sleep(_TAIL_SECONDS)
+            await asyncio.sleep(in_step(_TAIL_SECONDS))
             await self.open()

@@ -32,6 +32,7 @@ from decklog.data.streams.records import Verb
 from decklog.engine.backend import Target
 from decklog.errors import ApiError
 from decklog.kube.client import KubeClient
+from decklog.loop.chores import in_step
 from decklog.workers.cache._overlay import Overlay
 from decklog.workers.cache._unconfirmed import Unconfirmed, fetch
 from decklog.workers.cache._watermarks import earliest, recent_intents
@@ -213,7 +214,7 @@ class OwnWrites:
     async def run(self) -> None:
         """Make the reads that no reconcile is waiting for. One that fails is tried again."""
         while True:
-            await asyncio.sleep(_UPKEEP_SECONDS)
+            await asyncio.sleep(in_step(_UPKEEP_SECONDS))
             with suppress(ApiError):
                 await self.check_disputed()
                 await self._unconfirmed.confirm_overdue()

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 from decklog.data.streams.admissions import Loss
 from decklog.data.streams.records import Record
 from decklog.engine.journal import Input
+from decklog.loop.chores import in_step
 from decklog.workers.backend.history import BUFFER_BYTES, HistoryWriter
 
 OUTBOX_BYTES = 32 * 2**20
 _RECORD_BYTES = 1500  # About how much memory a record takes beside its content.
-_GATHER_SECONDS = 0.1
+_GATHER_SECONDS = 0.25
 # Reconciles stop when the history writer is full, and a flood of reviews must not cause that.
 _WRITER_BYTES = BUFFER_BYTES // 4
 
@@ -57,7 +58,7 @@ class Outbox:
         while True:
             await self._filled.wait()
             self._filled.clear()
-            await asyncio.sleep(_GATHER_SECONDS)
+            await asyncio.sleep(in_step(_GATHER_SECONDS))
             await self.send(history, worker)
 
     async def send(self, history: HistoryWriter, worker: str) -> None:

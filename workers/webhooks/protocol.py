@@ -80,6 +80,8 @@ class _Allowance(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
 
 class _Allowed(msgspec.Struct, rename="camel", gc=False):
+    """Nearly every answer is one, and a struct is quicker to write than the dict of a refusal."""
+
     response: _Allowance
     api_version: str = _ADMISSION["apiVersion"]
     kind: str = _ADMISSION["kind"]

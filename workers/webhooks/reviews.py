@@ -39,7 +39,7 @@ log = logging.getLogger("decklog.webhooks")
 # A handler is stopped this much before its timeout, so that the API server hears our verdict, and history
 # has the one that counted.
 _ANSWER_SECONDS = 0.4
-_RECORD_AFTER_SECONDS = 0.05  # The answer has left by then, and many records at once cost less CPU.
+_RECORD_AFTER_SECONDS = 0.1  # The answer has left by then, and many records at once cost less CPU.
 _ENDING_SECONDS = 2  # A record waits this long at most, to say whether its reservations have ended.
 _NAME_LIMIT = 300  # A mutation sees a name before the API server has checked it.
 

@@ -42,7 +42,7 @@ _WARNING_SECONDS = 300  # Between two log lines about one caller.
 # A burst begins when this many requests for one webhook wait together, and lasts while that keeps happening.
 _BURST_REQUESTS = 4
 _BURST_SECONDS = 0.1
-_REST_SECONDS = 0.002
+_REST_SECONDS = 0.004
 _ROLES = {role.value: role for role in Role}
 
 

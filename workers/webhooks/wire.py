@@ -95,8 +95,6 @@ class Connection(asyncio.Protocol):
 
     async def read_head(self) -> Head:
         received, searched = self._received, 0
-        if not received:
-            await self._more()
         while (end := received.find(_HEAD_END, searched, HEAD_BYTES)) < 0:
             if len(received) >= HEAD_BYTES:
                 raise Refusal(431, f"the headers are longer than {HEAD_BYTES} bytes")

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from decklog.bus import Bus
 from decklog.data.streams.members import Beat
 from decklog.errors import AlreadyReported, DecklogError
+from decklog.loop.chores import in_step
 from decklog.loop.clock import loop_clock
 from decklog.process.child import Process
 from decklog.process.nats import NatsServer
@@ -26,7 +27,7 @@ NATS_PATIENCE_SECONDS = 6.0
 RECORDER_PATIENCE_SECONDS = 30.0
 """So is a recorder that has stopped beating for this long, while NATS works."""
 
-_LOOK_SECONDS = 0.2
+_LOOK_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10.0
 _LASTING_SECONDS = 3.0  # What the recorder reports for less, as it does while it starts, is not passed on.
 _LEAST_FREE_BYTES = 16 * 2**20  # On a full disk, a starting nats-server would fail to rewrite its own files.
@@ -68,7 +69,7 @@ class Supervisor:
     async def _keep_nats(self, nats: NatsServer) -> None:
         health, failures, backoff = self._bus.health, self._bus.connection.failures, _Backoff()
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(in_step(_LOOK_SECONDS))
             if nats.running and not failures.have_lasted(NATS_PATIENCE_SECONDS):
                 health.ok("nats-server")
                 continue
@@ -111,7 +112,7 @@ class Supervisor:
         earlier = {beat.member for beat in self._beats()} if self._had_outage else set()
         well_at, heard_at = now(), None  # It may take long before its first beat, as when it migrates.
         while self._recorder.running:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(in_step(_LOOK_SECONDS))
             beats = [beat for beat in self._beats() if beat.role == "recorder" and beat.member not in earlier]
             nats_is_away = "lease" in health.problems
             self._had_outage |= nats_is_away

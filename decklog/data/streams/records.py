@@ -206,7 +206,7 @@ def as_sent(record: Record) -> Record:
     """The record as it goes into HISTORY."""
     if record.outcome is Outcome.DENIED:
         return msgspec.structs.replace(record, outcome=Outcome.ERROR)
-    if record.admission or all(trigger.type is not TriggerType.SOURCE for trigger in record.triggers):
+    if not record.triggers or all(trigger.type is not TriggerType.SOURCE for trigger in record.triggers):
         return record
     triggers = [
         Trigger(TriggerType.MODIFIED, t.at, _SOURCE, tag=t.tag) if t.type is TriggerType.SOURCE else t
@@ -224,7 +224,7 @@ def as_made(record: Record) -> Record:
         and record.error.type == "Denied"
     ):
         return msgspec.structs.replace(record, outcome=Outcome.DENIED)
-    if record.admission or all(trigger.digest or trigger.ref != _SOURCE for trigger in record.triggers):
+    if not record.triggers or all(trigger.digest or trigger.ref != _SOURCE for trigger in record.triggers):
         return record
     triggers = [
         Trigger(TriggerType.SOURCE, t.at, tag=t.tag) if t.ref == _SOURCE else t for t in record.triggers

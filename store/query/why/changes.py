@@ -5,7 +5,6 @@ and an object that is not watched has no events at all. There, the versions that
 answered with fill in. They part each reconcile's own change from what others did in between.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile, islice, pairwise, takewhile
@@ -42,7 +41,7 @@ class Change:
     """For a deletion, the object's last state."""
     before: bytes | None = field(compare=False)
     """None when the object did not exist, or that version is not stored."""
-    single: bool = field(compare=False, default=False)
+    single: bool = False
     """Whether one request made it. Otherwise it was only noticed at `at`, and may have taken several."""
     event: Event | None = field(compare=False, default=None)
     """The event that has the resulting version."""
@@ -269,11 +268,9 @@ def _from_writes(
         made = next((each for each in chain([first], tried) if not each.is_idle), first)
         before_it = list(_by_others(ref, known, made.before, made.at, event))
         made = replace(made, rivals=tuple(each for each in group if each is not made.write))
-        if not (made.is_idle and before_it):  # Otherwise the version seems to be the work of those others.
+        # After an idle patch, the version is the work of those others, unless it may have undone their edit.
+        if not (made.is_idle and before_it and all(each.surely_left_alone(made.after) for each in group)):
             yield made
-        elif not all(each.surely_left_alone(made.after) for each in group):
-            # It may have undone one of their edits. The later time keeps it from equalling their change.
-            yield replace(made, at=math.nextafter(made.at, math.inf))
         yield from before_it
 
 
