@@ -21,7 +21,7 @@ _READING_SHARE = 0.1  # The part of a round that is left for reading both stream
 # Each round writes the same index pages again, and stores a provisional row for every reconcile that is under
 # way. Above this rate that cost matters, so rounds become this many times longer.
 _BUSY_RECONCILES_PER_SECOND = 200
-_BUSY_STRETCH = 3
+_BUSY_STRETCH = 5
 _BACKLOG_SECONDS = 3  # A stream lags if its messages are this much older than the other's: over a round.
 _BUFFER_BYTES = 8 << 20  # The size of a full inbox.
 _ENTRY_BYTES = 500  # About how much memory an entry takes beside its content.
