@@ -16,7 +16,7 @@ from decklog.bus import Bus, NatsOptions
 from decklog.sandbox import ControlPlane, NatsServer, PostgresServer
 from decklog.store.db.database import Database
 from decklog.testing import Cluster, Rig
-from tests import scheduling
+from tests import compiled_sql, scheduling
 from tests.replaying import Replays
 
 _replays = Replays()
@@ -27,6 +27,11 @@ def pytest_configure():
     gc.set_threshold(50_000)
     os.environ.setdefault("GOGC", "400")
     os.environ.setdefault("GOMAXPROCS", "1")  # The cores are full, and idle Go threads would spin on them.
+    compiled_sql.share()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests stay to the end, so no collection needs to walk them.
 
 
 def pytest_xdist_auto_num_workers(config):
