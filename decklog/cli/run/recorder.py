@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,9 +27,6 @@ _NO_LIMIT = ("off", "none", "0")
 _LEAST_AGE = timedelta(hours=1)
 _LEAST_BYTES = 10_000_000
 _SQLITE = "sqlite:///"
-
-# More than a full inbox holds, since a collection would walk all of that to free none.
-_OBJECTS_BEFORE_COLLECTING = 500_000
 
 
 def _age(_: click.Context, __: click.Parameter, text: str) -> timedelta | None:
@@ -126,7 +122,6 @@ def recorder(
     retention = Retention(age=retention_age, size_bytes=retention_size)
 
     async def main(service: Service) -> None:
-        gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
         async with Bus.open(nats, cluster, service.health) as bus:
             await until_stopped(service, run_recorder(bus, database_url, retention, service.health))
 
