@@ -14,7 +14,7 @@ from tests.runtime.gadgets import Gadget, gadget
 @pytest.mark.parametrize(
     ("form", "way", "count", "workers"),
     [
-        ("awaiting", "list 20", 100, 2),
+        ("awaiting", "list 200", 100, 2),
         ("awaiting", "sleep 5", 3, 2),
         ("awaiting", "sleep 0.1", 200, 2),
         ("awaiting", "hold 5", 3, 2),
