@@ -42,10 +42,17 @@ class Pulled(msgspec.Struct, gc=False):
     """How many messages followed it in the stream when it was sent."""
 
 
+class Idle(msgspec.Struct, gc=False):
+    """A request has expired for lack of messages."""
+
+    was_away: bool
+    """Whether the reader may have had no request open for a while, since the last one that expired."""
+
+
 async def pull(
     client: Client, stream: str, consumer: str, pause: Pause | None
-) -> AsyncGenerator[Pulled | None, None]:
-    """Yield the consumer's messages, and None each time that a request expires for lack of more.
+) -> AsyncGenerator[Pulled | Idle, None]:
+    """Yield the consumer's messages, and `Idle` each time that a request expires for lack of more.
 
     It ends when the server stays silent, and raises BusError when the server says that the consumer is gone.
     The consumer is deleted on the way out.
@@ -57,11 +64,14 @@ async def pull(
     arrived: asyncio.Queue[Msg] = asyncio.Queue()
     with keeping_cancellation():
         subscription = await client.subscribe(inbox, cb=arrived.put)
-    left_in_round = 0
+    left_in_round, open_until, was_away = 0, -math.inf, False
     try:
         while True:
             batch = _BATCH if pause is None else min(left_in_round or 1, _BATCH)
-            ask = msgspec.json.encode({"batch": batch, "expires": int(in_step(PULL_SECONDS) * NANOSECONDS)})
+            now, seconds = time.monotonic(), in_step(PULL_SECONDS)
+            was_away |= now > open_until + _AWAY_SECONDS
+            open_until = now + seconds
+            ask = msgspec.json.encode({"batch": batch, "expires": int(seconds * NANOSECONDS)})
             with keeping_cancellation():
                 await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}", ask, reply=inbox)
             for _ in range(batch):
@@ -80,12 +90,13 @@ async def pull(
                         left_in_round = left_in_round - 1 if left_in_round else pulled.pending
                     yield pulled
                 elif (message.headers or {}).get("Status") == "408":  # The request has expired.
-                    left_in_round = 0
-                    yield None
+                    yield Idle(was_away)
+                    left_in_round, was_away = 0, False
                     break
                 else:
                     raise BusError(f"the consumer of {stream} was lost")
             else:
+                was_away = True  # The request ended with its last message, and we cannot tell how long ago.
                 if pause is not None and not left_in_round:
                     await pause()
     finally:
@@ -112,13 +123,10 @@ class IdleChecks:
 
     def __init__(self, replicas: int) -> None:
         self._replicated = replicas > 1
-        self._expired_at = self._checked_at = -math.inf
+        self._checked_at = -math.inf
 
-    def is_due(self) -> bool:
-        """Call it once for each request that expires."""
+    def is_due(self, idle: Idle) -> bool:
         now = time.monotonic()
-        was_away = now - self._expired_at > PULL_SECONDS + _AWAY_SECONDS
-        self._expired_at = now
-        if due := self._replicated or was_away or now - self._checked_at > _CHECK_SECONDS:
+        if due := self._replicated or idle.was_away or now - self._checked_at > _CHECK_SECONDS:
             self._checked_at = now
         return due

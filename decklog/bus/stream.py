@@ -29,7 +29,7 @@ from decklog.bus.connection import (
     NoResponder,
     Rejected,
 )
-from decklog.bus.pulling import NANOSECONDS, IdleChecks, Pause, pull
+from decklog.bus.pulling import NANOSECONDS, Idle, IdleChecks, Pause, pull
 from decklog.bus.state import StreamState as StreamState
 from decklog.data.streams.events import Position
 from decklog.service.health import Health
@@ -239,13 +239,13 @@ class Stream(Generic[T]):
         client = await self._connection.client()
         async with aclosing(pull(client, self.name, created["name"], pause)) as messages:
             async for message in messages:
-                if message is None:
+                if isinstance(message, Idle):
                     if last >= expected:
                         # The stream had more than the consumer has brought. Either those messages were
                         # purged, or the consumer's replica has stopped storing and says nothing about it.
                         return
                     yield None
-                    if checks.is_due() and (last := (await self.state()).last) < expected - 1:
+                    if checks.is_due(message) and (last := (await self.state()).last) < expected - 1:
                         return  # The consumer's replica holds what the leader has lost, and stores no more.
                     continue
                 if message.number != (delivered := delivered + 1):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from decklog.bus import Bus, NatsOptions, Stream
-from decklog.bus.pulling import PULL_SECONDS, IdleChecks
+from decklog.bus.pulling import PULL_SECONDS, Idle, IdleChecks
 
 
 async def test_paused_reader_is_sent_nothing_and_then_all_that_gathered(nats_server):
@@ -49,6 +49,8 @@ async def numbers(nats_server):
 
 async def test_purge_behind_a_paused_reader_is_a_gap_though_nothing_follows_it(numbers, monkeypatch):
     monkeypatch.setattr("decklog.bus.pulling._CHECK_SECONDS", 3600)
+    # Requests that expire early must not hide that the reader was away between two of them.
+    monkeypatch.setattr("decklog.bus.pulling.in_step", lambda seconds: seconds / 5)
     rounds = []
 
     async def purge_after_the_second_round():
@@ -60,14 +62,14 @@ async def test_purge_behind_a_paused_reader_is_a_gap_though_nothing_follows_it(n
     async with asyncio.timeout(30), aclosing(following) as deliveries:
         assert (await anext(deliveries)).value == 0
         second = asyncio.ensure_future(anext(deliveries))
-        await asyncio.sleep(1.5 * PULL_SECONDS)  # The reader has been idle, and has found nothing amiss.
+        await asyncio.sleep(PULL_SECONDS / 2)  # The reader has been idle, and has found nothing amiss.
         await numbers.append("all", 1)
         assert (await second).value == 1
         assert (await anext(deliveries)).gap == "messages were removed before they were read"
 
 
 async def test_idle_reader_notices_a_wipe_without_asking_for_the_state(numbers, monkeypatch):
-    monkeypatch.setattr(IdleChecks, "is_due", lambda checks: False)
+    monkeypatch.setattr(IdleChecks, "is_due", lambda checks, idle: False)
     async with asyncio.timeout(30), aclosing(numbers.follow()) as deliveries:
         assert (await anext(deliveries)).value == 0
         await numbers._api("STREAM.DELETE.NUMBERS")
@@ -79,6 +81,6 @@ def test_idle_reader_of_one_replica_asks_seldom_or_after_being_away(monkeypatch,
     checks, asked = IdleChecks(replicas), []
     for now in [*range(15), 15.5, 16.5]:
         monkeypatch.setattr("decklog.bus.pulling.time", SimpleNamespace(monotonic=lambda now=now: now))
-        if checks.is_due():
+        if checks.is_due(Idle(was_away=now == 15.5)):
             asked.append(now)
     assert asked == expected

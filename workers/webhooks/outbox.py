@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from decklog.data.streams.admissions import Loss
 from decklog.data.streams.records import Record
 from decklog.engine.journal import Input
-from decklog.loop.chores import in_step
 from decklog.workers.backend.history import BUFFER_BYTES, HistoryWriter
 
 OUTBOX_BYTES = 32 * 2**20
@@ -58,7 +57,7 @@ class Outbox:
         while True:
             await self._filled.wait()
             self._filled.clear()
-            await asyncio.sleep(in_step(_GATHER_SECONDS))
+            await asyncio.sleep(_GATHER_SECONDS)
             await self.send(history, worker)
 
     async def send(self, history: HistoryWriter, worker: str) -> None:
