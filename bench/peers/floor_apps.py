@@ -8,7 +8,7 @@ import asyncio
 import os
 import ssl
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import msgspec
@@ -27,8 +27,8 @@ class Libcurl:
     def __init__(self, kubeconfig: Kubeconfig) -> None:
         self._client = KubeClient(kubeconfig.load)
 
-    async def write(self, method: str, path: str, body: bytes) -> None:
-        await self._client.request(method, path, body=body, content_type=_TYPES[method])
+    async def write(self, method: str, path: str, body: bytes) -> bytes:
+        return await self._client.request(method, path, body=body, content_type=_TYPES[method])
 
     async def watch(self, path: str) -> AsyncIterator[bytes]:
         async for lines in self._client.lines(path, [("watch", "1")], silence_seconds=3600):
@@ -50,10 +50,10 @@ class Aiohttp:
             raise_for_status=True,
         )
 
-    async def write(self, method: str, path: str, body: bytes) -> None:
+    async def write(self, method: str, path: str, body: bytes) -> bytes:
         headers = {"Content-Type": _TYPES[method]}
         async with self._session.request(method, path, data=body, headers=headers) as answer:
-            await answer.read()
+            return await answer.read()
 
     async def watch(self, path: str) -> AsyncIterator[bytes]:
         async with self._session.get(path, params={"watch": "1"}) as answer:
@@ -61,7 +61,7 @@ class Aiohttp:
                 yield line
 
 
-async def main(client_type: type[Libcurl | Aiohttp]) -> None:
+async def main(client_type: Callable[[Kubeconfig], Libcurl | Aiohttp]) -> None:
     client, places = client_type(Kubeconfig(os.environ["KUBECONFIG"])), asyncio.Semaphore(AT_ONCE)
     widgets_at_once = asyncio.Semaphore(AT_ONCE)
 

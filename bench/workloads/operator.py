@@ -1,8 +1,9 @@
 """An operator whose Widgets each have a ConfigMap, a ServiceAccount, a Role, a Service and a Deployment.
 
-1,500 existing Widgets get their children, start-up included. Then all are edited at once, twice, and then
-a third of them at 50 a second. Every edit changes all five children. The first is timed apart, since decklog
-rehearses the first change of a child that has defaults. The floor sends only the writes. The variants:
+1,500 existing Widgets get their children, start-up included. Then all are edited at once, twice, then a third
+of them at 50 a second, and then a hundred one after another. Every edit changes all five children. The first
+is timed apart, since decklog rehearses the first change of a child that has defaults. The floor sends only
+the writes, and `floor-history` also stores what it sees and sends. The variants:
 
 - `operator-far` has the API server 10 ms away, there and back.
 - `operator-large` has 150 Widgets with 100 kB that each copies into its ConfigMap.
@@ -23,7 +24,9 @@ from bench.harness.programs import BENCH, Command, Program, decklog
 from bench.workloads import widgets
 from bench.workloads.latency import percentiles
 
+_BOUNDED = (*widgets.CONTENDERS, "floor-history")
 _EDITS_PER_SECOND = 50
+_SINGLE_EDITS = 100
 _CHILDREN = (
     "/api/v1/namespaces/default/configmaps",
     "/api/v1/namespaces/default/serviceaccounts",
@@ -59,6 +62,8 @@ async def run(
         figures |= percentiles(
             "edit", await widgets.edit_steadily(cluster, view, edited, per_second=_EDITS_PER_SECOND)
         )
+        single = [await widgets.edit(cluster, view, number) for number in edited[:_SINGLE_EDITS]]
+        figures["single_edit_p50_ms"] = percentiles("single", single)["single_p50_ms"]
         await _check(cluster, count)
         if deleting:
             figures["deleted_per_second"] = count / await _delete_all(cluster, view, count)
@@ -85,6 +90,8 @@ def _command(contender: str) -> Command:
         )
     if contender == "kopf":
         return widgets.kopf("kopf_apps.py")
+    if contender == "floor-history":
+        return Command([sys.executable, "-m", "bench.peers.floor_history"])
     if contender.startswith("floor"):
         return Command([sys.executable, "-m", "bench.peers.floor_apps", contender])
     return Command([*widgets.command(contender).arguments, "-apps"])
@@ -131,13 +138,11 @@ async def _check(cluster: Cluster, count: int) -> None:
 
 
 WORKLOADS = [
-    Workload(
-        "operator", (*widgets.CONTENDERS, "decklog-def", "floor", "floor-aiohttp"), run, widgets.missing
-    ),
-    Workload("operator-far", widgets.CONTENDERS, partial(run, away_seconds=0.01), widgets.missing),
+    Workload("operator", (*_BOUNDED, "decklog-def", "floor", "floor-aiohttp"), run, widgets.missing),
+    Workload("operator-far", _BOUNDED, partial(run, away_seconds=0.01), widgets.missing),
     Workload(
         "operator-large", widgets.CONTENDERS, partial(run, full=150, payload_bytes=100_000), widgets.missing
     ),
     Workload("operator-deletion", widgets.CONTENDERS, partial(run, deleting=True), widgets.missing),
-    Workload("start-up", (*widgets.CONTENDERS, "floor"), start_up, widgets.missing),
+    Workload("start-up", (*_BOUNDED, "floor"), start_up, widgets.missing),
 ]

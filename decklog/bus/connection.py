@@ -190,12 +190,22 @@ class Connection:
         except nats.errors.NoRespondersError:
             raise NoResponder(f"JetStream at {self} does not answer: check that it is enabled") from None
         except (nats.errors.Error, OSError) as error:
-            raise BusError(
-                f"NATS at {self} did not answer ({str(error) or 'timeout'}): check the server"
-            ) from None
+            raise self._silent(error) from None
         if b'"error"' in answer and (refusal := _reply(answer).error):
             raise Rejected(f"NATS at {self} refused: {refusal.description}", refusal.err_code)
         return answer
+
+    async def publish(self, subject: str, payload: bytes) -> None:
+        """Send a message that nothing answers."""
+        client = await self.client()
+        try:
+            with keeping_cancellation():
+                await client.publish(subject, payload)
+        except (nats.errors.Error, OSError) as error:
+            raise self._silent(error) from None
+
+    def _silent(self, error: Exception) -> BusError:
+        return BusError(f"NATS at {self} did not answer ({str(error) or 'timeout'}): check the server")
 
     async def _open_any(self) -> Client:
         cause = ""

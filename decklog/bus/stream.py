@@ -11,7 +11,7 @@ sequences. The value is delivered at the head, so a reader that starts between t
 import asyncio
 import base64
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -136,6 +136,19 @@ class Stream(Generic[T]):
             raise
         self._connection.failures.end(self.name)
         return sequence
+
+    async def append_all(self, values: Sequence[tuple[str, Any]]) -> None:
+        """Store values, each on its subject. It is for those whose loss does no harm, and costs less.
+
+        Only the last is confirmed. The server takes them in order, so it has then stored or refused the rest.
+        """
+        *others, last = values
+        for subject, value in others:
+            if len(data := _encode(value)) < _COMPRESS_FROM:
+                await self._connection.publish(f"{self._prefix}.{subject}", _PLAIN + data)
+            else:
+                await self.append(subject, value)
+        await self.append(*last)
 
     async def _prepare(self) -> None:
         """What a subclass must do before each append."""

@@ -6,6 +6,7 @@ in the directory from one server to the next, and two servers never share one.
 
 import contextlib
 import json
+import os
 import secrets
 import shutil
 import socket
@@ -19,6 +20,8 @@ from decklog.process.files import claim, write_private
 from decklog.process.programs import nats_server
 
 _USER = "decklog"
+# Go lets its heap double between collections. A fifth nearly halves the server's memory, for little CPU.
+_THRIFTY = {"GOGC": "20"}
 
 
 class NatsServer(Process):
@@ -27,8 +30,9 @@ class NatsServer(Process):
     `storage_bytes` is how much the streams' size limits may add up to. The server's own default is a share
     of the free disk, with which it refuses to create streams, or to open them again, as the disk fills.
 
-    Port 0 picks a free one. `config` is appended to the generated configuration. `name`,
-    `password`, `cluster_port` and `routes` (every server's `cluster_port`) are for `NatsCluster`.
+    Port 0 picks a free one. `config` is appended to the generated configuration. A `thrifty` server takes
+    less memory. `name`, `password`, `cluster_port` and `routes` (every server's `cluster_port`) are for
+    `NatsCluster`.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class NatsServer(Process):
         port: int = 0,
         config: str = "",
         storage_bytes: int = 2**50,
+        thrifty: bool = False,
         name: str = "decklog",
         password: str | None = None,
         cluster_port: int | None = None,
@@ -73,6 +78,7 @@ class NatsServer(Process):
             [nats_server(), "--config", self._config_file],
             self.directory / "nats.log",
             ready=self._accepts_clients,
+            env=_THRIFTY | os.environ if thrifty else None,
         )
 
     def start(self, *, timeout_seconds: float = 90) -> None:

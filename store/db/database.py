@@ -219,7 +219,8 @@ def _configure_sqlite(connection: sqlite3.Connection) -> None:
         PRAGMA journal_mode = WAL;
         -- The streams are trimmed behind a commit, so it has to survive a power cut.
         PRAGMA synchronous = FULL;
-        PRAGMA cache_size = -16000;
+        -- Reading a page again from the system's cache costs little, so a larger one would gain nothing.
+        PRAGMA cache_size = -4000;
         PRAGMA wal_autocheckpoint = 4000;
         PRAGMA journal_size_limit = 67108864;
         """

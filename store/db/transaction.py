@@ -1,13 +1,12 @@
 """Statements on one cluster's rows, the same on SQLite and on PostgreSQL."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import exc
-
-_SQLITE_PARAMETERS = 10_000
 
 
 class Transaction:
@@ -39,11 +38,11 @@ class Transaction:
         if not (listed := list(values)):
             return []
         narrowed = _narrowed(statement, column, self.is_sqlite)
-        step = _SQLITE_PARAMETERS if self.is_sqlite else len(listed)
         ours = {"cluster": self.cluster} if statement.is_select else {}
         found: list[Any] = []
-        for start in range(0, len(listed), step):
-            result = self.connection.execute(narrowed, {"among": listed[start : start + step], **ours})
+        is_joined = self.is_sqlite and isinstance(column.type, sa.LargeBinary)
+        for given in _joined(listed) if is_joined else [{"among": listed}]:
+            result = self.connection.execute(narrowed, given | ours)
             if result.returns_rows:
                 found += result.all()
         return found
@@ -131,13 +130,21 @@ class Transaction:
 # Building a statement, and finding it among the compiled ones, costs more than running it.
 @functools.lru_cache(64)
 def _narrowed(statement: Any, column: sa.ColumnElement[Any], is_sqlite: bool) -> Any:
-    # One parameter is far cheaper than one for each value, but JSON cannot hold bytes.
-    if is_sqlite and isinstance(column.type, sa.Integer | sa.String):
-        values = sa.func.json_each(sa.bindparam("among", type_=sa.JSON)).table_valued("value")
-        return statement.where(column.in_(sa.select(values.c.value)))
-    if is_sqlite:
-        return statement.where(column.in_(sa.bindparam("among", expanding=True)))
-    return statement.where(column == sa.any_(sa.bindparam("among", type_=sa.ARRAY(column.type))))
+    if not is_sqlite:
+        return statement.where(column == sa.any_(sa.bindparam("among", type_=sa.ARRAY(column.type))))
+    # With a parameter for each value, the driver would keep a large statement for each number of values.
+    listed = sa.func.json_each(sa.bindparam("among", type_=sa.JSON)).table_valued("value").c.value
+    if isinstance(column.type, sa.LargeBinary):
+        part = sa.func.substr(sa.bindparam("joined", type_=sa.LargeBinary), listed, sa.bindparam("length"))
+        return statement.where(column.in_(sa.select(part)))
+    return statement.where(column.in_(sa.select(listed)))
+
+
+def _joined(values: list[bytes]) -> Iterator[dict[str, Any]]:
+    """JSON cannot hold bytes. So SQLite gets those of one length as one value, and where each starts."""
+    for length, group in groupby(sorted(values, key=len), len):
+        joined = b"".join(group)
+        yield {"joined": joined, "length": length, "among": list(range(1, len(joined) + 1, length or 1))}
 
 
 @functools.cache

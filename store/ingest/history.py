@@ -40,6 +40,7 @@ _storable_name = lru_cache(256)(storable)  # Row after row has the same controll
 _KNOWN = sa.select(*STORED, *reconciles.c["serial", "outcome", "object", "writes", "webhook"]).where(
     owned(reconciles)
 )
+_SAME_KEY = reconciles.alias()  # Making one takes longer than most queries do.
 
 
 @dataclass(slots=True)
@@ -189,7 +190,7 @@ def _latest_rows(tx: Transaction, idle: list[tuple[Record, _Row]]) -> dict[tuple
     for record, new in idle:
         wanted.setdefault((record.controller, record.shadow), set()).add(new.object)
     found = {}
-    row, inner, names = reconciles.c, reconciles.alias().c, schema.objects
+    row, inner, names = reconciles.c, _SAME_KEY.c, schema.objects
     for (controller, shadow), ids in wanted.items():
         newest = (
             sa.select(inner.serial)

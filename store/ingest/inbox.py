@@ -23,7 +23,7 @@ _READING_SHARE = 0.1  # The part of a round that is left for reading both stream
 _BUSY_RECONCILES_PER_SECOND = 200
 _BUSY_STRETCH = 5
 _BACKLOG_SECONDS = 3  # A stream lags if its messages are this much older than the other's: over a round.
-_BUFFER_BYTES = 8 << 20  # The size of a full inbox.
+_BUFFER_BYTES = 4 << 20  # The size of a full inbox.
 _ENTRY_BYTES = 500  # About how much memory an entry takes beside its content.
 
 

@@ -29,6 +29,7 @@ Moment = Position | float | None
 _NOTED_WITHIN_SECONDS = 30
 # An earlier release noted nothing, but its watcher listed every feed about once an hour.
 _LISTED_WITHIN_SECONDS = 4200
+_SAME_OBJECT = events.alias()  # Making one takes longer than most queries do.
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -74,12 +75,12 @@ def same_version(known: dict[int, Feed], feed: Any, other: Any) -> Any:
 
 def latest_event(tx: Transaction, feed: int, last_event: int | None = None) -> sa.ScalarSelect[int]:
     """For a query on `objects`: the id of each one's latest event at this feed's API version."""
-    earlier = events.alias()
-    latest = sa.select(earlier.c.id).where(same_version(feeds_by_id(tx), earlier.c.feed, sa.literal(feed)))
+    earlier = _SAME_OBJECT.c
+    latest = sa.select(earlier.id).where(same_version(feeds_by_id(tx), earlier.feed, sa.literal(feed)))
     if last_event is not None:
-        latest = latest.where(earlier.c.id <= last_event)
+        latest = latest.where(earlier.id <= last_event)
     # A scalar subquery makes both engines seek once per object instead of reading every event.
-    return along(tx, latest, earlier.c, objects.c.id).limit(1).scalar_subquery()
+    return along(tx, latest, earlier, objects.c.id).limit(1).scalar_subquery()
 
 
 def latest_events(tx: Transaction, feed: int, last_event: int | None = None) -> sa.Select[Any]:

@@ -7,14 +7,14 @@ server's own doing. Nothing waits for NATS to store one, and one that NATS does 
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from decklog.api.concurrency import for_each
 from decklog.bus import Bus, BusError
 from decklog.bus.connection import persist
 from decklog.data.objects import Key
@@ -29,7 +29,7 @@ _AT_ONCE = 64
 
 @lru_cache(maxsize=1024)
 def _shared(names: frozenset[str]) -> frozenset[str]:
-    return names
+    return frozenset(map(sys.intern, names))  # Sets that differ still have most of their names in common.
 
 
 def _compact(settlement: Settlement) -> Settlement:
@@ -81,14 +81,13 @@ class Settlements:
             await self.flush()
 
     async def flush(self) -> None:
-        async def publish(entry: tuple[tuple[str, str], Settlement]) -> None:
-            name, settlement = entry
-            await persist(lambda: self._stream.append(_subject(*name), settlement), seconds=_PUBLISH_SECONDS)
-
         async with self._sending:
-            entries, self._unsent = list(self._unsent.items()), {}
+            entries = [(_subject(*name), settlement) for name, settlement in self._unsent.items()]
+            self._unsent = {}
             try:
-                await for_each(entries, publish, at_once=_AT_ONCE)
+                for start in range(0, len(entries), _AT_ONCE):
+                    some = entries[start : start + _AT_ONCE]
+                    await persist(partial(self._stream.append_all, some), seconds=_PUBLISH_SECONDS)
             except BusError as error:
                 log.warning("a restart will cost dry runs, since NATS took no settlements: %s", error)
 

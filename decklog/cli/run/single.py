@@ -146,7 +146,7 @@ def run(
 
 @contextmanager
 def _local_nats() -> Iterator[NatsServer]:
-    with NatsServer(local_nats_file().parent) as server:
+    with NatsServer(local_nats_file().parent, thrifty=True) as server:
         write_private(local_nats_file(), server.url)
         try:
             yield server
