@@ -53,6 +53,7 @@ def reading(database: Database) -> list[str]:
         f"replay {line.id} {CONTROLLER}",
         # These have to read all of history.
         *("history --summary", "history --worker nobody", "events --type deleted"),
+        f"history --summary --since {then}",  # This reads half of it.
     ]
 
 

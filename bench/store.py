@@ -62,6 +62,15 @@ PER_TRANSACTION = 1000
 PER_SECOND = 100
 TROUBLED_KEYS = 200
 START = time.time() - 86400
+PARTS_ON_POSTGRES = sa.text(
+    """
+    SELECT CASE WHEN relkind = 'r' THEN 'rows' WHEN indisunique THEN 'keys'
+        WHEN relname LIKE '%by_object' THEN 'indexes_by_object' ELSE 'other_indexes' END,
+        sum(pg_table_size(oid))
+    FROM pg_class LEFT JOIN pg_index ON indexrelid = oid
+    WHERE relnamespace = to_regnamespace(current_schema()) AND relkind IN ('r', 'i') GROUP BY 1
+    """
+)
 
 encode = msgspec.json.encode
 generator = random.Random(0)
@@ -260,9 +269,11 @@ def milliseconds(call: Callable[[], object]) -> float:
 
 def sizes(database: Database, count: int) -> dict[str, float]:
     with database.read() as tx:
+        parts = {} if tx.is_sqlite else dict(tx.rows(PARTS_ON_POSTGRES))
         return {
             "bytes_per_reconcile": pruning.size_on_disk(tx) / count,
             "estimated_bytes_per_reconcile": pruning.Meter().size(tx) / count,
+            **{f"of_that_in_{part}": float(size) / count for part, size in parts.items()},
         }
 
 

@@ -2,7 +2,6 @@
 
 import difflib
 import importlib
-import importlib.metadata
 import importlib.util
 import sys
 import traceback
@@ -67,7 +66,7 @@ def host(controllers: Sequence[Controller[Any, Any]], environment: Mapping[str, 
 
 def is_installed(name: str) -> bool:
     """Whether the name is a bundled controller or an entry point, and so safe to take from a recording."""
-    return name in BUNDLED or name in importlib.metadata.entry_points(group=ENTRY_POINTS).names
+    return name in BUNDLED or name in _installed()
 
 
 def load_controllers(names: Iterable[str]) -> list[Controller[Any, Any]]:
@@ -109,12 +108,19 @@ def _locate(name: str) -> str:
         return f"decklog.workers.controllers.{name.replace('-', '_')}:controller"
     if ":" in name or name.endswith(".py"):
         return name
-    installed = importlib.metadata.entry_points(group=ENTRY_POINTS)
-    if name in installed.names:
-        return installed[name].value
-    known = [*BUNDLED, *sorted(installed.names)]
+    if name in (installed := _installed()):
+        return installed[name]
+    known = [*BUNDLED, *sorted(installed)]
     hint = difflib.get_close_matches(name, known, n=1) or [f"one of {', '.join(known)}"]
     raise DecklogError(f"unknown controller {name!r}: use {hint[0]}, module:attribute or a .py file")
+
+
+def _installed() -> dict[str, str]:
+    """What each entry point stands for."""
+    from importlib.metadata import entry_points  # It is slow to load, and most starts do without it.
+
+    found = entry_points(group=ENTRY_POINTS)
+    return {name: found[name].value for name in found.names}
 
 
 def _import_module(name: str) -> ModuleType:
