@@ -4,6 +4,7 @@
 """
 
 import gc
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -64,6 +65,13 @@ def replay_needs_no_server():
     yield
     _replays.check_new()
     _replays.check_samples()
+
+
+@pytest.fixture(autouse=True)
+def usual_log_levels():
+    """A command that an earlier test ran in this process, such as `replay`, may have silenced a logger."""
+    for name in ("decklog", "decklog.controller"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

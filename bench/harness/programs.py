@@ -100,6 +100,10 @@ class Program:
     def peak_memory_mb(self) -> float:
         return peak_memory_mb(self._process.pid)
 
+    def first_process_memory_mb(self) -> float:
+        """The peak without the processes that it has started."""
+        return _kib(Path(f"/proc/{self.pid}/status").read_text())["VmHWM"] * 1024 / 1e6
+
     async def wait_ready(self) -> None:
         while self._port and not await asyncio.to_thread(self._is_ready):
             await asyncio.sleep(0.1)

@@ -67,7 +67,7 @@ async def run(
         await _check(cluster, count)
         if deleting:
             figures["deleted_per_second"] = count / await _delete_all(cluster, view, count)
-        return figures | {"peak_memory_mb": program.peak_memory_mb()}
+        return figures | _memory(program)
 
 
 async def start_up(trial: Trial) -> Figures:
@@ -76,11 +76,11 @@ async def start_up(trial: Trial) -> Figures:
         seconds = await view.wait_for(1, widgets.is_current) - program.started
         await program.wait_quiet()
         await _check(trial.cluster, 1)
-        return {
-            "seconds": seconds,
-            "cpu_seconds": program.cpu_seconds(),
-            "peak_memory_mb": program.peak_memory_mb(),
-        }
+        return {"seconds": seconds, "cpu_seconds": program.cpu_seconds()} | _memory(program)
+
+
+def _memory(program: Program) -> Figures:
+    return {"peak_memory_mb": program.peak_memory_mb(), "first_process_mb": program.first_process_memory_mb()}
 
 
 def _command(contender: str) -> Command:

@@ -8,6 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import exc
 
+_LAST_KEY = sa.select(sa.func.last_insert_rowid())
+
 
 class Transaction:
     """One consistent view of one cluster's history."""
@@ -71,6 +73,9 @@ class Transaction:
         if not rows:
             return []
         self.append(table, rows)
+        if self.is_sqlite:  # It has one writer at a time, so the keys follow each other.
+            last = self.scalar(_LAST_KEY)
+            return list(range(last - len(rows) + 1, last + 1))
         # We hold the cluster's lock, so its newest rows are ours.
         newest = self.connection.scalars(_newest(table), {"cluster": self.cluster, "count": len(rows)})
         return list(newest.all()[::-1])

@@ -1,10 +1,12 @@
 import asyncio
+import random
 from contextlib import aclosing
 from types import SimpleNamespace
 
 import pytest
 
 from decklog.bus import Bus, NatsOptions, Stream
+from decklog.bus.connection import persist
 from decklog.bus.pulling import PULL_SECONDS, Idle, IdleChecks
 
 
@@ -84,3 +86,12 @@ def test_idle_reader_of_one_replica_asks_seldom_or_after_being_away(monkeypatch,
         if checks.is_due(Idle(was_away=now == 15.5)):
             asked.append(now)
     assert asked == expected
+
+
+async def test_values_appended_together_are_all_stored_in_order_whatever_their_size(nats_server):
+    too_large_for_one_message = random.Random(0).randbytes(3 * 2**20)
+    values = [("a", b"1"), ("b", too_large_for_one_message), ("a", b"2"), ("c", b"3")]
+    async with Bus.open(NatsOptions(nats_server.url), "default") as bus, asyncio.timeout(30):
+        stream = Stream(bus.connection, bus.health, "BODIES", "bodies", bytes, {})
+        await persist(lambda: stream.append_all(values))  # The first attempt finds no stream.
+        assert {subject: (await stream.last(subject))[1] for subject, _ in values} == dict(values)
