@@ -66,5 +66,7 @@ def test_readme_works_in_a_new_environment(source, tmp_path, control_plane, clus
         running = installed.start("run", "--controller", "widgets.py").wait_ready()
         cluster.apply(WIDGET | {"metadata": {"name": "one", "namespace": place}})
         wait(lambda: "widgets" in installed.run("why", "configmap/one").stdout)
+        # `why` can answer from a write's intent, before the reconcile's record is stored.
+        wait(lambda: "one" in installed.run("history", "--outcome", "ok").stdout)
         assert "same" in installed.output("replay", "--all", "--controller", "widgets.py")
         running.stop(grace_seconds=60)
