@@ -1,6 +1,6 @@
 """The operator workloads in decklog: five children of different kinds, and a status.
 
-With BENCH_FINALIZER set, each Widget also has a finalizer. `plain` is the same as a `def` reconciler.
+With BENCH_FINALIZER set, each Widget also has a finalizer. `plain` is a `def` reconciler, without that.
 """
 
 import os

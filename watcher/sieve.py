@@ -10,12 +10,12 @@ not at all. To notice that an object becomes a stranger, the sieve keeps the key
 import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from decklog.data.filters import stranger_mark
+from decklog.data.managed_fields import ManagerEntry
 from decklog.data.objects import Item, Key, version_number
 from decklog.data.streams.events import Change, ChangeType, Feed
 from decklog.watcher.source import Source
@@ -23,17 +23,12 @@ from decklog.watcher.source import Source
 _QUESTIONS_AT_ONCE = 16
 
 
-class _Entry(msgspec.Struct, gc=False):
-    manager: str = ""
-    time: datetime | None = None
-
-
 class _Life(msgspec.Struct, rename="camel", gc=False):
-    creation_timestamp: datetime | None = None
+    creation_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
     generation: int = 1
     finalizers: list[str] | None = None
-    managed_fields: list[_Entry] | None = None
+    managed_fields: list[ManagerEntry] | None = None
 
     @property
     def has_just_begun(self) -> bool:

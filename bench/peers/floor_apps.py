@@ -5,6 +5,7 @@ cache, models, comparison, queue, lease or history, and passes over the children
 """
 
 import asyncio
+import gc
 import os
 import ssl
 import sys
@@ -20,6 +21,7 @@ from decklog.kube.client import KubeClient
 
 WIDGETS = "/apis/bench.decklog.dev/v1/namespaces/default/widgets"
 AT_ONCE = 64
+_PLACES = asyncio.Semaphore(AT_ONCE)
 _TYPES = {"POST": "application/json", "PATCH": "application/merge-patch+json"}
 
 
@@ -28,7 +30,8 @@ class Libcurl:
         self._client = KubeClient(kubeconfig.load)
 
     async def write(self, method: str, path: str, body: bytes) -> bytes:
-        return await self._client.request(method, path, body=body, content_type=_TYPES[method])
+        async with _PLACES:
+            return await self._client.request(method, path, body=body, content_type=_TYPES[method])
 
     async def watch(self, path: str) -> AsyncIterator[bytes]:
         async for lines in self._client.lines(path, [("watch", "1")], silence_seconds=3600):
@@ -52,7 +55,7 @@ class Aiohttp:
 
     async def write(self, method: str, path: str, body: bytes) -> bytes:
         headers = {"Content-Type": _TYPES[method]}
-        async with self._session.request(method, path, data=body, headers=headers) as answer:
+        async with _PLACES, self._session.request(method, path, data=body, headers=headers) as answer:
             return await answer.read()
 
     async def watch(self, path: str) -> AsyncIterator[bytes]:
@@ -62,12 +65,12 @@ class Aiohttp:
 
 
 async def main(client_type: Callable[[Kubeconfig], Libcurl | Aiohttp]) -> None:
-    client, places = client_type(Kubeconfig(os.environ["KUBECONFIG"])), asyncio.Semaphore(AT_ONCE)
+    gc.set_threshold(50_000)  # As in decklog.
+    client = client_type(Kubeconfig(os.environ["KUBECONFIG"]))
     widgets_at_once = asyncio.Semaphore(AT_ONCE)
 
     async def write(method: str, path: str, body: dict[str, Any]) -> None:
-        async with places:
-            await client.write(method, path, msgspec.json.encode(body))
+        await client.write(method, path, msgspec.json.encode(body))
 
     async def reconcile(widget: dict[str, Any]) -> None:
         name, uid, generation = (widget["metadata"][field] for field in ("name", "uid", "generation"))

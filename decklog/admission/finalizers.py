@@ -10,7 +10,7 @@ import msgspec
 
 from decklog.admission.reviewing import ReviewRun
 from decklog.api.controller import Controller
-from decklog.apply.managed_fields import entries_of, fields_of, mutating_manager
+from decklog.data.managed_fields import entries_of, fields_of, mutating_manager
 
 
 def crediting_finalizers(patch: bytes, controller: Controller[Any, Any], run: ReviewRun) -> bytes:

@@ -9,7 +9,8 @@ Read the modules in this order.
 | `converging` | Which differences are the server's own doing, and did the write reach its aim? |
 | `refusals` | When the server refuses the patch, what is in the way? |
 
-The rest serve those: `managed_fields` reads who set each field, `options` holds the paths that `ensure` was
-given, `lists` pairs list entries, `differences` names places, `clues` judges a difference by its looks, and
-`patches` makes merge patches. Nothing here sends a request; `server` is the protocol for asking.
+The rest serve those: `options` holds the paths that `ensure` was given, `lists` pairs list entries,
+`differences` names places, `clues` judges a difference by its looks, and `patches` makes merge patches. Who
+set each field is read by `decklog.data.managed_fields`. Nothing here sends a request; `server` is the
+protocol for asking.
 """

@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from decklog.apply.differences import ABSENT, Difference, Entry, Leftover, Path, Values
-from decklog.apply.managed_fields import Owners
 from decklog.apply.patches import identical
 from decklog.apply.plan import FREE_FORM_MAPS, Plan, PlanInput
+from decklog.data.managed_fields import Owners
 from decklog.models.quantity import Quantity
 
 _FIELD_NAME = re.compile(r"[a-z][a-zA-Z0-9]*")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from decklog.apply.managed_fields import Owners
 from decklog.apply.patches import identical
+from decklog.data.managed_fields import Owners
 from decklog.data.paths import EntryName, EntryWith, format_path
 
 ABSENT: Any = msgspec.UNSET

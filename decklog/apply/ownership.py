@@ -4,7 +4,15 @@ from collections.abc import Callable
 
 import msgspec
 
-from decklog.apply.managed_fields import Fields, entries_of, fields_of, is_from_ensure, mutating_manager
+from decklog.data.managed_fields import (
+    Fields,
+    base_manager,
+    entries_of,
+    fields_of,
+    is_from_ensure,
+    mutating_manager,
+    owned_in_metadata,
+)
 from decklog.data.objects import Ref
 from decklog.errors import NotOwned
 
@@ -81,10 +89,8 @@ def holds_finalizer(body: bytes, manager: str, *, terminating: bool = False) -> 
     if terminating and "deletionTimestamp" not in obj["metadata"]:
         return False
     managers = manager, mutating_manager(manager)
-    ours = (entry for entry in entries_of(obj) if entry.get("manager", "").partition("/")[0] in managers)
-    added = {
-        name for entry in ours for name in fields_of(entry).get("f:metadata", {}).get("f:finalizers", ())
-    }
+    ours = (entry for entry in entries_of(obj) if base_manager(entry.get("manager", "")) in managers)
+    added = owned_in_metadata(ours, "finalizers")
     return any(f'v:"{name}"' in added for name in obj["metadata"].get("finalizers") or ())
 
 

@@ -23,10 +23,10 @@ import msgspec
 
 from decklog.apply.differences import ABSENT, Difference, Entry, Leftover, Path, identity_of, name_of
 from decklog.apply.lists import interleaved, name_in, partners_of, steps_into, with_kept_entries
-from decklog.apply.managed_fields import Fields, Owners, entries_of
 from decklog.apply.options import Paths
 from decklog.apply.ownership import same_owner
 from decklog.apply.patches import identical, merge_patch, needs_null
+from decklog.data.managed_fields import Fields, Owners, entries_of
 
 FREE_FORM_MAPS = ("labels", "annotations", "data", "binaryData")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from decklog.bus.connection import persist
 from decklog.bus.streams import Bus
-from decklog.data.claims import Renewal
+from decklog.data.streams.claims import Renewal
 
 _ELECTION_SECONDS = 3  # The first worker creates the stream, which in a NATS cluster has no leader at first.
 _HOLDER = re.compile(r"[-\w]{1,200}\.[0-9a-f]{8}", re.ASCII)

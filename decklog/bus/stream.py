@@ -138,11 +138,13 @@ class Stream(Generic[T]):
         return sequence
 
     async def append_all(self, values: Sequence[tuple[str, Any]]) -> None:
-        """Store values, each on its subject. It is for those whose loss does no harm, and costs less.
+        """Store values in order, each on its subject. It costs less than `append`, and may lose some.
 
-        Only the last is confirmed. The server takes them in order, so it has then stored or refused the rest.
+        Only the last is confirmed, which shows that the server has had the rest, unless the connection broke
+        or the stream was made in between. So it is for a stream whose values can be worked out again.
         """
         *others, last = values
+        await self._prepare()
         for subject, value in others:
             if len(data := _encode(value)) < _COMPRESS_FROM:
                 await self._connection.publish(f"{self._prefix}.{subject}", _PLAIN + data)

@@ -16,9 +16,9 @@ import msgspec
 
 from decklog.bus.connection import BusError, Connection, NatsOptions, Rejected, persist
 from decklog.bus.stream import WRONG_LAST_SEQUENCE, Stream, StreamState
-from decklog.data.claims import Renewal
 from decklog.data.identity import merged, same_cluster, system_uid
 from decklog.data.objects import digest
+from decklog.data.streams.claims import Renewal
 from decklog.data.streams.events import Batch, Feed
 from decklog.data.streams.members import Beat
 from decklog.data.streams.records import HistoryEntry

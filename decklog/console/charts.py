@@ -106,7 +106,7 @@ def activity(view: Overview, controller: str) -> list[Bars]:
     ]
 
 
-class Step(NamedTuple):
+class Level(NamedTuple):
     """One value of a quota, for as long as it held."""
 
     x: float
@@ -116,7 +116,7 @@ class Step(NamedTuple):
 
 
 class Steps(NamedTuple):
-    steps: list[Step]
+    steps: list[Level]
     used: list[str]
     """The points of polylines. A new one starts after each time without a quota."""
     hard: list[str]
@@ -143,9 +143,9 @@ def steps(view: Tenant, quota: Quota) -> Steps:
             runs[-1] += [f"{axis.place(at)},{y(value(each))}" for at in (each.since, each.until)]
         return [" ".join(run) for run in runs]
 
-    def step(sample: Sample) -> Step:
+    def step(sample: Sample) -> Level:
         x = axis.place(sample.since)
-        return Step(x, round(axis.place(sample.until) - x, 2), y(sample.used), sample)
+        return Level(x, round(axis.place(sample.until) - x, 2), y(sample.used), sample)
 
     return Steps(
         list(map(step, samples)),

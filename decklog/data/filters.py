@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from decklog.data.managed_fields import ManagerEntry, base_manager
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.selectors import field_terms, field_value, label_terms
 from decklog.errors import ApiError
@@ -26,14 +27,10 @@ class _Owner(msgspec.Struct, rename="camel", gc=False):
     kind: str = ""
 
 
-class _Manager(msgspec.Struct, gc=False):
-    manager: str = ""
-
-
 class _Metadata(msgspec.Struct, rename="camel", gc=False):
     labels: dict[str, str] | None = None
     owner_references: list[_Owner] | None = None
-    managed_fields: list[_Manager] | None = None
+    managed_fields: list[ManagerEntry] | None = None
 
 
 class _Selectable(msgspec.Struct, gc=False):
@@ -106,7 +103,7 @@ class Filter(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
             return False
         metadata = _selectable(body).metadata
         owners = (f"{o.api_version.rpartition('/')[0]}/{o.kind}" for o in metadata.owner_references or ())
-        managers = (entry.manager.partition("/")[0] for entry in metadata.managed_fields or ())
+        managers = (base_manager(entry.manager) for entry in metadata.managed_fields or ())
         return self.owner not in owners and self.manager not in managers
 
     def shown(self, kind: Kind, item: Item | None) -> Item | None:
@@ -160,7 +157,7 @@ def is_written_by(managers: Collection[str], body: bytes) -> bool:
         entries = _selectable(body).metadata.managed_fields or ()
     except msgspec.DecodeError:
         return False
-    return any(entry.manager.partition("/")[0] in managers for entry in entries)
+    return any(base_manager(entry.manager) in managers for entry in entries)
 
 
 def stranger_mark(key: Key) -> bytes:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from decklog.data.managed_fields import entries_of, owned_in_metadata
 from decklog.errors import DecklogError
 
 Patterns = tuple[str, ...]
@@ -85,8 +86,7 @@ def unpublished(secret: dict[str, Any], patterns: Patterns) -> list[str]:
     shown = metadata.get("annotations", {})
     if "managedFields" not in metadata:
         return [] if shown else list(patterns)
-    owned = (entry.get("fieldsV1", {}).get("f:metadata", {}) for entry in metadata["managedFields"])
-    names = {field.removeprefix("f:") for fields in owned for field in fields.get("f:annotations", ())}
+    names = {member.removeprefix("f:") for member in owned_in_metadata(entries_of(secret), "annotations")}
     return sorted(name for name in names - shown.keys() if matches(patterns, name))
 
 

@@ -34,7 +34,7 @@ class Unanswerable(Interrupted):
     """The reconcile needs something that only the real world could tell it."""
 
 
-class Source(Protocol):
+class Reading(Protocol):
     """The part of a back end that changes nothing."""
 
     def get(self, kind: Kind, key: Key) -> Item | None: ...
@@ -104,10 +104,10 @@ def _is_gone(body: bytes) -> bool:
 
 
 class Simulation:
-    """Reads go to `source`, with the simulated writes laid over them. No write or effect reaches it."""
+    """Reads go to `reading`, with the simulated writes laid over them. No write or effect reaches it."""
 
-    def __init__(self, source: Source, now: float) -> None:
-        self._source = source
+    def __init__(self, reading: Reading, now: float) -> None:
+        self._reading = reading
         self._now = now
         self._answers = 0
         self._bodies: dict[str, bytes] = {}
@@ -119,13 +119,13 @@ class Simulation:
 
     def get(self, kind: Kind, key: Key) -> Item | None:
         written = self._overlay(Op.GET, kind.ref(*key), "")
-        item = written[key] if key in written else self._source.get(kind, key)
+        item = written[key] if key in written else self._reading.get(kind, key)
         self._hand_out([item] if item else ())
         return item
 
     def list(self, kind: Kind, selection: Selection) -> Sequence[Item]:
         written = self._overlay(Op.LIST, kind.ref(), str(selection))
-        items = overlaid(self._source.list(kind, selection), written, selection)
+        items = overlaid(self._reading.list(kind, selection), written, selection)
         self._hand_out(items)
         return items
 
@@ -140,7 +140,7 @@ class Simulation:
             if (item := written[target.ref.key]) is None:
                 raise _not_found(target.ref)
             return item.body
-        answer = await self._source.read(op, target)
+        answer = await self._reading.read(op, target)
         if op is Op.FETCH:
             self._bodies[digest(answer)] = answer
         elif op is Op.PAGE:
@@ -183,7 +183,7 @@ class Simulation:
 
     async def call(self, call: Call, write: Write | None) -> bytes:
         if write is None:
-            return await self._source.call(call, None)
+            return await self._reading.call(call, None)
         await self._pause()
         if get_type_hints(call.function).get("return") is not type(None):
             raise Unanswerable(f"the effect {call.ref.name} was not run, and the reconcile needs its result")
@@ -193,29 +193,29 @@ class Simulation:
         ref = request.target.ref
         if ref.key in self._overlay(Op.OBSERVE, ref, request.query):
             raise no_server()  # The server does not have the version that this reconcile has made up.
-        answer = self._tried[ref, request.recorded] = await self._source.dry_run(request)
+        answer = self._tried[ref, request.recorded] = await self._reading.dry_run(request)
         return answer
 
     async def recall(self, ref: Ref, uid: str) -> Settlement | None:
-        return await self._source.recall(ref, uid)
+        return await self._reading.recall(ref, uid)
 
     def remember(self, uid: str, settlement: Settlement) -> None:
         """No server has answered, so there is nothing to remember."""
 
     def is_settled(self, ref: Ref, item: Item, desired_digest: str) -> bool:
-        return self._source.is_settled(ref, item, desired_digest)
+        return self._reading.is_settled(ref, item, desired_digest)
 
     def settle(self, item: Item, desired_digest: str) -> None:
         """Likewise."""
 
     def elapsed(self) -> float:
-        return self._source.elapsed()
+        return self._reading.elapsed()
 
     def note_literals(self, secret: Ref, literals: Sequence[Literal]) -> None:
         """Only a live back end masks."""
 
     def mask(self, text: str) -> str:
-        return self._source.mask(text)
+        return self._reading.mask(text)
 
     async def _pause(self) -> None:
         """Yields as a request would, so that timeouts and other reconciles get to run."""
@@ -227,7 +227,7 @@ class Simulation:
         await asyncio.sleep(0)
 
     def _overlay(self, op: Op, ref: Ref, query: str) -> dict[Key, Item | None]:
-        """What to lay over the source's answer to this read."""
+        """What to lay over the real answer to this read."""
         return self._written.get(_kind_of(ref), {})
 
     def _hand_out(self, items: Iterable[Item]) -> None:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from decklog.apply.managed_fields import Fields, Owners, entries_of
 from decklog.data.builtin import BOOKKEEPING_FIELDS
 from decklog.data.filters import is_metadata_only
+from decklog.data.managed_fields import Fields, Owners, entries_of
 from decklog.data.objects import Item
 from decklog.errors import DecklogError
 from decklog.models.resource import Resource

@@ -35,8 +35,8 @@ NAMESPACE = Kind("", "v1", "Namespace", "namespaces", namespaced=False)
 
 @lru_cache(maxsize=1024)
 def _quoted(part: str) -> str:
-    """Empty if it cannot be a part of a path."""
-    return "" if part in (".", "..") or "/" in part or "%" in part else quote(part, safe=":")
+    """A slash stands for what cannot be a part of a path."""
+    return "/" if part in (".", "..") or "/" in part or "%" in part else quote(part, safe=":")
 
 
 _query = lru_cache(maxsize=256)(urlencode)
@@ -51,7 +51,7 @@ def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = 
     parts += ["namespaces", namespace] if namespace else []
     parts += filter(None, (kind.plural, name, subresource))
     quoted = list(map(_quoted, parts))
-    if not all(quoted):
+    if "/" in quoted:
         # The server decodes a path before it routes it, so quoting would not keep these as text.
         raise api_error(f"no {kind.kind} can be called {name!r} in {namespace!r}", 404, "NotFound")
     return "/" + "/".join(quoted)

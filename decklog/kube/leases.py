@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from decklog.data.claims import LEASE
 from decklog.data.objects import parse_page
+from decklog.data.streams.claims import LEASE
 from decklog.errors import Unreachable
 from decklog.kube.client import KubeClient, path_of, status_error
 from decklog.loop.clock import LoopTimeout

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from decklog.admission.configurations import Address
 from decklog.api.controller import READ_VERBS, Controller, Permission
-from decklog.data.claims import LEASE, LEASE_VERBS, lease_name, lease_namespaces
+from decklog.data.streams.claims import LEASE, LEASE_VERBS, lease_name, lease_namespaces
 from decklog.manifests.webhooks import serving_rights
 
 _RBAC = "rbac.authorization.k8s.io"

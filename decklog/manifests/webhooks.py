@@ -21,7 +21,7 @@ from decklog.admission.configurations import (
 )
 from decklog.api.controller import Controller, Permission
 from decklog.api.webhooks.versions import Version, Versions
-from decklog.data.claims import LEASE
+from decklog.data.streams.claims import LEASE
 from decklog.manifests.definitions import crd
 
 Data = dict[str, Any]

@@ -6,6 +6,7 @@ from typing import Self
 
 import msgspec
 
+from decklog.data.managed_fields import entries_of
 from decklog.data.objects import Key, Kind, parse_page
 from decklog.data.streams.records import Verb
 from decklog.errors import Conflict, DecklogError, NotFound
@@ -23,7 +24,7 @@ def terminating(obj: Data) -> bool:
 
 def _is_the_servers(obj: Data) -> bool:
     """The API server makes such an object when it sees fit, and makes it again if it is deleted."""
-    return {entry["manager"] for entry in obj["metadata"].get("managedFields", ())} == {"kube-apiserver"}
+    return {entry["manager"] for entry in entries_of(obj)} == {"kube-apiserver"}
 
 
 class ScratchRig(Rig):

@@ -11,15 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from decklog.data.managed_fields import ManagerEntry
 from decklog.data.nesting import at_any_depth
 from decklog.data.streams.events import ChangeType
-
-
-class _Entry(msgspec.Struct, frozen=True):
-    manager: str = ""
-    operation: str = ""
-    subresource: str = ""
-    time: datetime | None = None
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -29,7 +23,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
     finalizers: list[str] | None = None
-    managed_fields: list[_Entry] | None = None
+    managed_fields: list[ManagerEntry] | None = None
 
 
 class _Body(msgspec.Struct):
@@ -79,15 +73,18 @@ def metadata_in(body: bytes | None) -> _Metadata:
         return _Metadata()
 
 
+def _stamp_of(entry: ManagerEntry) -> Stamp | None:
+    try:
+        return Stamp(datetime.fromisoformat(entry.time or "").timestamp(), entry.manager)
+    except ValueError:
+        return None
+
+
 def change_of(event: Any, new: _Metadata, before: tuple[Any, _Metadata] | None) -> Change:
     """`event` is a row of `events`, and `before` is the one before it in its feed, with its metadata."""
     type_ = ChangeType(event.type)
     earlier, old = before if before and type_ is not ChangeType.ADDED else (None, _Metadata())
-    timed = [
-        (entry, Stamp(entry.time.timestamp(), entry.manager))
-        for entry in new.managed_fields or ()
-        if entry.time
-    ]
+    timed = [(entry, stamp) for entry in new.managed_fields or () if (stamp := _stamp_of(entry))]
     marked = None
     if new.deletion_timestamp and not old.deletion_timestamp and earlier:
         marked = new.deletion_timestamp.timestamp() - (new.deletion_grace_period_seconds or 0)

@@ -148,8 +148,9 @@ def _narrowed(statement: Any, column: sa.ColumnElement[Any], is_sqlite: bool) ->
 def _joined(values: list[bytes]) -> Iterator[dict[str, Any]]:
     """JSON cannot hold bytes. So SQLite gets those of one length as one value, and where each starts."""
     for length, group in groupby(sorted(values, key=len), len):
-        joined = b"".join(group)
-        yield {"joined": joined, "length": length, "among": list(range(1, len(joined) + 1, length or 1))}
+        some = list(group)
+        starts = [1 + number * length for number in range(len(some))]
+        yield {"joined": b"".join(some) or b"\0", "length": length, "among": starts}
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from decklog.apply.patches import patched
 from decklog.data.answers import answer_to, metadata_of, target_of
+from decklog.data.managed_fields import base_manager
 from decklog.data.objects import Ref
 from decklog.data.redaction import public_secret
 from decklog.data.streams.records import Failure, Record, Verb, Write
@@ -40,7 +41,7 @@ def is_forced(write: Write) -> bool:
 
 def is_manager_of(record: Record, manager: str) -> bool:
     """Whether the record's controller writes under this field manager."""
-    return manager.partition("/")[0] == f"decklog-{record.controller}"
+    return base_manager(manager) == f"decklog-{record.controller}"
 
 
 def as_watched(ref: Ref, body: bytes | None) -> bytes | None:

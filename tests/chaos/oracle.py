@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from decklog.bus.membership import LEASE_SECONDS
-from decklog.data.claims import LEASE
+from decklog.data.streams.claims import LEASE
 from decklog.data.streams.records import Outcome, TriggerType, Verb
 from decklog.errors import ApiError
 from decklog.kinds import ConfigMap

@@ -121,3 +121,15 @@ def test_query_stops_at_its_time_limit(database):
         tx.scalar(endless)
     with database.read() as tx:
         assert tx.scalar(sa.text("SELECT 1")) == 1
+
+
+def test_rows_are_found_among_bytes_of_any_length(database):
+    stored = [b"", b"a", b"\0b", b"\0" * 16, b"\xff" * 16]
+    digest = schema.contents.c.digest
+    with database.write() as tx:
+        tx.append(
+            schema.contents, [(tx.cluster, each, b"") for each in [*stored, b"ab", b"\0" * 15 + b"\xff"]]
+        )
+        assert sorted(each for (each,) in tx.among(sa.select(digest), digest, [*stored, b"b"])) == sorted(
+            stored
+        )

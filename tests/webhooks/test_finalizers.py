@@ -1,7 +1,7 @@
 """A finalizer that a mutation adds, on an object that then leaves its controller's selector."""
 
 from decklog import Controller, Metadata, Resource, replace
-from decklog.apply.managed_fields import touched_entries
+from decklog.data.managed_fields import touched_entries
 
 ARMED = {"armed": "true"}
 cleaned = set()

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from decklog.apply.managed_fields import ensuring_manager
 from decklog.apply.ownership import makers_mark
 from decklog.apply.patches import replacing_operations
+from decklog.data.managed_fields import ensuring_manager
 from decklog.data.streams.records import Verb
 from decklog.engine.backend import Target
 from decklog.errors import ApiError, api_error

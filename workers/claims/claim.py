@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 from decklog.bus import Bus, BusError
 from decklog.bus.membership import Membership
 from decklog.bus.roll import Roll
-from decklog.data.claims import Renewal, lease_name
+from decklog.data.streams.claims import Renewal, lease_name
 from decklog.errors import ApiError, Conflict, DecklogError
 from decklog.kube.client import KubeClient
 from decklog.kube.leases import Lease, Leases

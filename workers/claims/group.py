@@ -10,7 +10,7 @@ from decklog.api.controller import Controller
 from decklog.bus import Bus
 from decklog.bus.membership import Membership
 from decklog.bus.roll import Roll
-from decklog.data.claims import lease_namespaces
+from decklog.data.streams.claims import lease_namespaces
 from decklog.errors import DecklogError
 from decklog.kube.client import KubeClient
 from decklog.workers.cache.refreshing import Refresher

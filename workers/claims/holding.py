@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from decklog.bus.membership import Membership
 from decklog.bus.roll import Roll, member_of
-from decklog.data.claims import COMMON_NAMESPACE
+from decklog.data.streams.claims import COMMON_NAMESPACE
 from decklog.errors import ApiError, Conflict, DecklogError, NotFound
 from decklog.kube.leases import Lease, Leases
 from decklog.workers.claims.rivals import Rivals, holder_of

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from decklog.apply.managed_fields import entries_of
+from decklog.data.managed_fields import entries_of
 from decklog.data.objects import Key, Ref
 from decklog.data.streams.records import Op, Record, TriggerType, Write
 from decklog.workers.diagnostics.recent import Recent
@@ -37,7 +37,7 @@ _CHANGES = (TriggerType.ADDED, TriggerType.MODIFIED, TriggerType.DELETED, Trigge
 _GENERATION = re.compile(rb'"generation":(\d+)')
 
 
-class Verdict(NamedTuple):
+class Rest(NamedTuple):
     rest_seconds: float = 0
     rounds: int = 0
     """How many rounds the loop has gone. It is 0 unless there is one: a trial's pause accuses nobody."""
@@ -72,13 +72,13 @@ class Feedback:
     def __init__(self) -> None:
         self._streaks = Recent[Key, _Streak]()
 
-    def judge(self, record: Record, changes: list[Write], contents: Mapping[str, bytes]) -> Verdict:
+    def judge(self, record: Record, changes: list[Write], contents: Mapping[str, bytes]) -> Rest:
         """`changes` are the record's writes that changed an object."""
         key, ended = record.primary.key, record.started + record.duration
         if (streak := self._streaks.get(key, record.started)) is not None:
             self._weigh(streak, record, changes, contents)
         if not changes:
-            return Verdict()
+            return Rest()
         streak = streak or _Streak(ended, ended, set())
         streak.wrote_at, streak.written = ended, {write.ref for write in changes}
         verdict = self._count_round(streak)
@@ -102,17 +102,17 @@ class Feedback:
         for trigger in woken:
             streak.cause = max(streak.cause, SAME_OBJECT_SCORE if trigger.ref in streak.written else 1)
 
-    def _count_round(self, streak: _Streak) -> Verdict:
+    def _count_round(self, streak: _Streak) -> Rest:
         if not streak.cause:  # A timer or a retry, which have a pace of their own.
-            return Verdict()
+            return Rest()
         streak.rounds, streak.score, streak.cause = streak.rounds + 1, streak.score + streak.cause, 0
         if streak.score < streak.bar:
-            return Verdict()
+            return Rest()
         if not streak.silences:
             usual = (streak.wrote_at - streak.began) / streak.rounds
             streak.first_pause = max(_ROUNDS_IN_A_PAUSE * usual, _SHORTEST_PAUSE_SECONDS)
         streak.rest_seconds = min(streak.first_pause * 2 ** min(streak.silences, 16), LONGEST_REST_SECONDS)
-        return Verdict(streak.rest_seconds, streak.rounds if streak.silences >= _TRIALS else 0)
+        return Rest(streak.rest_seconds, streak.rounds if streak.silences >= _TRIALS else 0)
 
 
 def _has_new_spec(

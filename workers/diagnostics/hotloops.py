@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 from cachetools import TTLCache
 
-from decklog.apply.managed_fields import Owners, ensuring_manager
 from decklog.data.builtin import BOOKKEEPING_FIELDS
+from decklog.data.managed_fields import Owners, ensuring_manager
 from decklog.data.objects import Key, Ref
 from decklog.data.paths import format_path
 from decklog.data.streams.records import Record, Verb, Write

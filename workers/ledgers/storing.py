@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from decklog.api.webhooks.reserving import amounts_of
-from decklog.data.claims import LEASE
 from decklog.data.objects import Kind, digest, parse_page
+from decklog.data.streams.claims import LEASE
 from decklog.errors import Conflict, DecklogError, NotFound
 from decklog.kube.client import KubeClient, path_of
 from decklog.workers.ledgers.sheet import Sheet

@@ -19,6 +19,7 @@ from decklog.admission.patches import carried_over, json_patch
 from decklog.admission.reviewing import ReviewRun
 from decklog.api.webhooks.context import Request
 from decklog.api.webhooks.declaring import Webhook
+from decklog.data.managed_fields import base_manager
 from decklog.data.objects import Item, Key, Kind
 from decklog.data.redaction import public_metadata
 from decklog.data.streams.admissions import Role
@@ -140,7 +141,7 @@ class Reviews:
         own = (
             own_user
             and asked.options is not None
-            and asked.options.field_manager.partition("/")[0] == hosted.controller.field_manager
+            and base_manager(asked.options.field_manager) == hosted.controller.field_manager
         )
         key = Key(asked.namespace[:_NAME_LIMIT] if kind.namespaced else "", name[:_NAME_LIMIT])
         return Request(

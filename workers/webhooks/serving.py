@@ -18,9 +18,9 @@ import msgspec
 import uvloop
 from prometheus_client import CollectorRegistry
 
-from decklog.data.claims import COMMON_NAMESPACE
 from decklog.data.objects import Kind
 from decklog.data.streams.admissions import Role
+from decklog.data.streams.claims import COMMON_NAMESPACE
 from decklog.data.streams.records import Outcome, Record
 from decklog.engine.journal import Journal
 from decklog.errors import ApiError, DecklogError

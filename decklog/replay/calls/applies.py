@@ -10,10 +10,10 @@ import msgspec
 
 from decklog.apply.clues import is_free_form
 from decklog.apply.differences import Entry, Path
-from decklog.apply.managed_fields import Owners, entries_of
 from decklog.apply.options import parse_paths
 from decklog.apply.patches import identical, is_within, patched, replaced
 from decklog.apply.plan import without_initial
+from decklog.data.managed_fields import Owners, entries_of
 from decklog.data.objects import digest
 from decklog.data.redaction import MASK
 from decklog.data.streams.records import Verb, Write

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from decklog.apply.managed_fields import authors
 from decklog.data.builtin import BOOKKEEPING_FIELDS
 from decklog.data.filters import is_metadata_only
+from decklog.data.managed_fields import authors
 from decklog.data.paths import EntryName, EntryWith, Step, Steps, format_path, parse_path
 from decklog.store.query.diff import secrets
 
@@ -141,7 +141,7 @@ class ObjectDiff:
 
 def written_values(request: bytes) -> list[FieldChange]:
     """The values that a request sets in a Secret, where it is not known what they were before."""
-    note = str(secrets.HiddenChange(secrets.Verdict.MAYBE))
+    note = str(secrets.HiddenChange(secrets.Finding.MAYBE))
     return [FieldChange(_text(place), note=note) for place in secrets.sent_places(_decoded(request))]
 
 

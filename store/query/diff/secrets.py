@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from decklog.apply.managed_fields import Fields, entries_of, fields_of, latest_entries, touched_entries
+from decklog.data.managed_fields import Fields, entries_of, fields_of, latest_entries, touched_entries
 from decklog.data.redaction import MASK
 
 Place = tuple[str, ...]
@@ -26,7 +26,7 @@ _SECTIONS: dict[Place, Place] = {
 _ANY_VALUE = ("data",)
 
 
-class Verdict(enum.StrEnum):
+class Finding(enum.StrEnum):
     """From the weakest to the strongest."""
 
     MAYBE = "may have changed"
@@ -37,12 +37,12 @@ class Verdict(enum.StrEnum):
 
 
 class HiddenChange(NamedTuple):
-    verdict: Verdict
+    finding: Finding
     managers: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
         author = f" (field manager {', '.join(sorted(self.managers))})" if self.managers else ""
-        return f"{self.verdict}; values are not recorded{author}"
+        return f"{self.finding}; values are not recorded{author}"
 
 
 def is_stored_secret(version: Any) -> bool:
@@ -70,15 +70,15 @@ def hidden_changes(
     body, where there is only one and it is known.
     """
     found: dict[Place, HiddenChange] = {}
-    strength = list(Verdict).index
+    strength = list(Finding).index
     for old, new in pairwise(versions):
         for place, change in _between(old, new, adjacent, request).items():
             if any(_is_recorded(version, place) for version in (old, new)):
                 continue
             if earlier := found.get(place):
-                back = earlier.verdict is Verdict.REMOVED
-                verdict = Verdict.MAYBE if back else max(earlier.verdict, change.verdict, key=strength)
-                change = HiddenChange(verdict, earlier.managers | change.managers)
+                back = earlier.finding is Finding.REMOVED
+                finding = Finding.MAYBE if back else max(earlier.finding, change.finding, key=strength)
+                change = HiddenChange(finding, earlier.managers | change.managers)
             found[place] = change
     return found
 
@@ -93,10 +93,10 @@ def _between(
     old: Fields | None, new: Fields | None, adjacent: bool, request: Fields | None
 ) -> dict[Place, HiddenChange]:
     if new is None:
-        return dict.fromkeys(_owners(old) if old else (), HiddenChange(Verdict.REMOVED))
+        return dict.fromkeys(_owners(old) if old else (), HiddenChange(Finding.REMOVED))
     if old is None:
-        added = {place: HiddenChange(Verdict.ADDED) for place in sent_places(request or {})}
-        return added | {place: HiddenChange(Verdict.ADDED, names) for place, names in _owners(new).items()}
+        added = {place: HiddenChange(Finding.ADDED) for place in sent_places(request or {})}
+        return added | {place: HiddenChange(Finding.ADDED, names) for place, names in _owners(new).items()}
     if old["metadata"].get("resourceVersion") == new["metadata"].get("resourceVersion"):
         return {}
     comparable = bool(entries_of(old) and entries_of(new))
@@ -114,24 +114,24 @@ def _between(
     # A new version in which nothing else is new must have a new value.
     if adjacent and not replaced and _visible(old, comparable) == _visible(new, comparable):
         suspects = suspects or {_ANY_VALUE: frozenset()}
-        verdict = Verdict.CHANGED if len(suspects) == 1 and _ANY_VALUE not in suspects else Verdict.ONE_OF
+        finding = Finding.CHANGED if len(suspects) == 1 and _ANY_VALUE not in suspects else Finding.ONE_OF
     else:
-        verdict = Verdict.MAYBE
-    return {place: HiddenChange(verdict, names) for place, names in suspects.items()} | certain
+        finding = Finding.MAYBE
+    return {place: HiddenChange(finding, names) for place, names in suspects.items()} | certain
 
 
 def _changes_of_ownership(old: Fields, new: Fields, replaced: bool) -> dict[Place, HiddenChange]:
     before, after = _owners(old), _owners(new)
     loose = set() if replaced else _applied_as_text(old)
     found = {
-        place: HiddenChange(Verdict.MAYBE if place in loose else Verdict.REMOVED)
+        place: HiddenChange(Finding.MAYBE if place in loose else Finding.REMOVED)
         for place in before.keys() - after.keys()
     }
     for place, names in after.items():
         if place not in before:
-            found[place] = HiddenChange(Verdict.ADDED, names)
+            found[place] = HiddenChange(Finding.ADDED, names)
         elif not replaced and names.isdisjoint(before[place]):
-            found[place] = HiddenChange(Verdict.CHANGED, names)
+            found[place] = HiddenChange(Finding.CHANGED, names)
     return found
 
 

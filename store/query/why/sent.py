@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from decklog.apply.managed_fields import entries_of
 from decklog.data.answers import Metadata, metadata_of
+from decklog.data.managed_fields import entries_of
 from decklog.data.objects import Ref, version_number
 from decklog.data.streams.records import Record, Verb, Write
 from decklog.store.db import contents

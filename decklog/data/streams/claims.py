@@ -1,4 +1,4 @@
-"""Where an installation claims a controller: the names that workers and their RBAC must agree on."""
+"""What the CLAIMS stream carries, and the names of Leases that workers and their RBAC must agree on."""
 
 from collections.abc import Sequence
 

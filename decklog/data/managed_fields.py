@@ -20,6 +20,21 @@ _FIELD_SET = itemgetter(1)
 _MUTATING = "webhook:"
 
 
+class ManagerEntry(msgspec.Struct, frozen=True, gc=False):
+    """An entry without its fields, for code that must not decode whole objects."""
+
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    time: str | None = None
+    """As text, since a client can put a time there that Python cannot hold, such as one in the year 0."""
+
+
+def base_manager(manager: str) -> str:
+    """The controller's field manager, given that or the one of its `ensure`."""
+    return manager.partition("/")[0]
+
+
 def ensuring_manager(manager: str) -> str:
     """The field manager of a controller's `ensure`, which sets its fields apart from those of `ctx.patch`."""
     return f"{manager}/create"
@@ -36,6 +51,12 @@ def entries_of(live: Fields) -> list[Fields]:
 
 def fields_of(entry: Fields) -> Fields:
     return entry.get("fieldsV1") or {}
+
+
+def owned_in_metadata(entries: Iterable[Fields], section: str) -> set[str]:
+    """What these entries own of a map or list in the metadata, as `f:KEY` or `v:JSON`."""
+    owned = (fields_of(entry).get("f:metadata", {}).get(f"f:{section}", ()) for entry in entries)
+    return {member for members in owned for member in members}
 
 
 def is_from_ensure(entry: Fields, manager: str) -> bool:
