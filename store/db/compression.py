@@ -12,6 +12,7 @@ import zstandard
 from decklog.errors import DecklogError
 
 _FORMAT = b"\x01"
+_LARGE_BYTES = 64 << 10
 _PRESET = (
     b'":{}}},"manager":"helm","operation":"Update","time":"20":{}}},"manager":"kubectl-edit","operation":"'
     b'":{}}},"manager":"kubectl-patch","operation":"Update","time":"20'
@@ -64,7 +65,7 @@ class _Codec(threading.local):
     def __init__(self) -> None:
         preset = zstandard.ZstdCompressionDict(_PRESET, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self.compress = zstandard.ZstdCompressor(level=5, dict_data=preset).compress
-        self.compress_alike = zstandard.ZstdCompressor(level=1, dict_data=preset).compress
+        self.compress_quickly = zstandard.ZstdCompressor(level=1, dict_data=preset).compress
         self.decompress = zstandard.ZstdDecompressor(dict_data=preset).decompress
 
 
@@ -72,8 +73,12 @@ _codec = _Codec()
 
 
 def compress(data: bytes, *, repetitive: bool = False) -> bytes:
-    """For what is `repetitive`, the fastest level does as well as one that takes three times as long."""
-    frame = _codec.compress_alike(data) if repetitive else _codec.compress(data)
+    """For what is `repetitive`, the fastest level does as well as one that takes three times as long.
+
+    It also serves for large data, which would otherwise take most of a recorder's time to be a tenth smaller.
+    """
+    quickly = repetitive or len(data) > _LARGE_BYTES
+    frame = _codec.compress_quickly(data) if quickly else _codec.compress(data)
     return _FORMAT + frame[len(zstandard.FRAME_HEADER) :]
 
 

@@ -42,7 +42,9 @@ _WARNING_SECONDS = 300  # Between two log lines about one caller.
 # A burst begins when this many requests for one webhook wait together, and lasts while that keeps happening.
 _BURST_REQUESTS = 4
 _BURST_SECONDS = 0.1
-_REST_SECONDS = 0.004
+# The rest after a round grows with its requests, so a few senders wait less than a crowd does.
+_REST_SECONDS_EACH = 0.001
+_LONGEST_REST_SECONDS = 0.008
 _ROLES = {role.value: role for role in Role}
 
 
@@ -187,13 +189,14 @@ class Server:
             return
         if self._round.count(name) >= _BURST_REQUESTS:
             self._burst_until = time.monotonic() + _BURST_SECONDS
+        seconds = min(max(len(self._round), _BURST_REQUESTS) * _REST_SECONDS_EACH, _LONGEST_REST_SECONDS)
         self._round.clear()
         if time.monotonic() < self._burst_until:
-            asyncio.get_running_loop().call_soon(self._rest)  # The answers have left by then.
+            asyncio.get_running_loop().call_soon(self._rest, seconds)  # The answers have left by then.
 
-    def _rest(self) -> None:
+    def _rest(self, seconds: float) -> None:
         if not self._busy:
-            time.sleep(_REST_SECONDS)  # Unlike a timer, this keeps requests from waking the thread.
+            time.sleep(seconds)  # Unlike a timer, this keeps requests from waking the thread.
 
     def _admit(self, head: Head, caller: str, is_known: bool) -> tuple[Role, str, int]:
         if head.method != b"POST":
