@@ -8,7 +8,7 @@ _PANELS = (
     ("operator", "created_per_second", "Objects given five children each, a second (more is better)"),
     ("operator", "second_updates_per_second", "Objects updated a second (more is better)"),
     ("operator", "edit_p50_ms", "Median milliseconds from an edit to its status"),
-    ("operator-far", "edit_p50_ms", "The same, with the API server 10 ms away"),
+    ("operator-far", "single_edit_p50_ms", "The same for one edit at a time, with the API server 10 ms away"),
     ("capsule", "bring_up_seconds", "Seconds to bring up 20 Tenants of 25 namespaces"),
     ("capsule", "storm_seconds", "Seconds until every allowance is right after a quota storm"),
 )
